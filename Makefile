@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# Nothing started from here can reach AWS.
+export AWS_EC2_METADATA_DISABLED := true
+export AWS_ACCESS_KEY_ID := test
+export AWS_SECRET_ACCESS_KEY := test
+export AWS_DEFAULT_REGION := us-east-1
+export AWS_ENDPOINT_URL := http://127.0.0.1:9
+
+.PHONY: demo test lint chaos bench
+
+demo: .venv/.demo
+	$(BIN)/python examples/demo/tour.py
+
+test: .venv/.all
+	$(BIN)/pytest -q -n 4 $(ARGS)
+
+lint: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+chaos: .venv/.all
+	$(BIN)/python -m tests.chaos.drill $(ARGS)
+
+bench: .venv/.all
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/.pip:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q "pip>=25.1"
+	touch $@
+
+.venv/.demo: .venv/.pip pyproject.toml
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+.venv/.all: .venv/.pip pyproject.toml
+	$(BIN)/pip install -q -e ".[dev,database,django,encryption,otel,prometheus,redis]" \
+		--group test --group check
+	touch $@

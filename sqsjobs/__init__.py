@@ -1,0 +1,60 @@
+"""Laravel-style job queues for Python, on Amazon SQS."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sqsjobs import connections
+
+if TYPE_CHECKING:
+    from sqsjobs.core.bulk import BulkReceipt as BulkReceipt
+    from sqsjobs.core.bulk import dispatch_many as dispatch_many
+    from sqsjobs.core.context import current_job as current_job
+    from sqsjobs.core.send import Receipt as Receipt
+    from sqsjobs.errors import DispatchError as DispatchError
+    from sqsjobs.errors import JobTimeout as JobTimeout
+    from sqsjobs.errors import SqsJobsError as SqsJobsError
+    from sqsjobs.events import on as on
+    from sqsjobs.job import Job as Job
+    from sqsjobs.options import Options
+    from sqsjobs.settings import configure as configure
+
+# Loaded on first use, so that a cold start and `--help` pay only for what they need.
+_PUBLIC = {
+    "BulkReceipt": "core.bulk",
+    "DispatchError": "errors",
+    "Job": "job",
+    "JobTimeout": "errors",
+    "Receipt": "core.send",
+    "SqsJobsError": "errors",
+    "configure": "settings",
+    "current_job": "core.context",
+    "dispatch_many": "core.bulk",
+    "on": "events",
+}
+_MODULES = ("aws_lambda", "errors", "events", "failed", "middleware", "testing")
+
+# Each feature's name, its class (see core/features.py), and the jobs that it applies to besides
+# those whose message names it. Outermost first.
+FEATURES: list[tuple[str, str, Callable[[Options], object] | None]] = []
+
+connections.BACKENDS["sync"] = "sqsjobs.core.inline:InlineConnection"
+
+
+def __dir__() -> list[str]:
+    return [*_PUBLIC, *_MODULES]
+
+
+def _load(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"sqsjobs.{name}")
+    if name in _PUBLIC:
+        globals()[name] = getattr(import_module(f"sqsjobs.{_PUBLIC[name]}"), name)
+        return globals()[name]
+    raise AttributeError(f"module 'sqsjobs' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or a misspelt import would pass a type checker
+    __getattr__ = _load

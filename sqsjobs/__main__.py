@@ -1,0 +1,3 @@
+from sqsjobs.cli import main
+
+main()

@@ -1,0 +1,114 @@
+"""`sqsjobs dev`."""
+
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+
+import click
+
+from sqsjobs import connections, settings
+from sqsjobs.cli import options
+from sqsjobs.cli.output import say
+from sqsjobs.cli.reload import run_reloading, start_worker
+from sqsjobs.cli.work import work
+
+USUAL_PORT = 4599  # the same each time, so that a second terminal stays set up
+
+
+class _Dev(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[split + 1 :]
+        return super().parse_args(ctx, args[:split])
+
+
+@click.command(cls=_Dev, context_settings={"ignore_unknown_options": True})
+@click.option("--port", type=click.IntRange(0, 65535), help=f"[default: {USUAL_PORT}, if free]")
+@click.option("--app", metavar="MODULES", help="The modules that define your jobs.")
+@click.argument("flags", metavar="[WORK FLAGS] [-- COMMAND]", nargs=-1, type=click.UNPROCESSED)
+@click.pass_context
+def dev(ctx: click.Context, port: int | None, app: str | None, flags: Sequence[str]) -> None:
+    """Run moto on loopback, provisioned, with a worker that reloads. Nothing reaches AWS.
+
+    With `-- COMMAND`, run that beside the worker, and exit when it has and no job is due.
+    """
+    from sqsjobs.core import registry
+    from sqsjobs.operations.queues import provision
+    from sqsjobs.testing.aws import moto_server
+
+    flags = [flag for flag in flags if flag != "--reload"]
+    chosen = work.make_context("dev", list(flags)).params
+    with moto_server(_free(USUAL_PORT) if port is None else port) as url:
+        variables = _environment(url, options.chosen_app(app))
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            del os.environ[name]
+        os.environ.update(variables)
+        settings.configure()
+        options.load_app(app)
+        options.require_jobs()
+        _refuse_other_servers(url)
+        queues = chosen["queues"] or registry.queues()
+        list(provision(list(dict.fromkeys([*queues, *registry.queues()]))))
+        arguments = ["work", "--processes", "1", *flags, "--queue", ",".join(queues)]
+        if ctx.meta["command"]:
+            sys.exit(_run_beside_worker(ctx.meta["command"], arguments, queues))
+        say(f"moto is at {url}. In another terminal, run:\n")
+        for name, value in variables.items():
+            say(f"export {name}={shlex.quote(value)}", fg="cyan")
+        say("")
+        run_reloading(arguments)
+
+
+def _environment(url: str, app: str | None) -> dict[str, str]:
+    from sqsjobs.testing.aws import DUMMY_ENVIRONMENT
+
+    # Each of ours is stated, so that none comes from a .env that points at production.
+    return DUMMY_ENVIRONMENT | {
+        "AWS_ENDPOINT_URL": url,
+        "SQSJOBS_ENDPOINT_URL": url,
+        "SQSJOBS_CONNECTION": "sqs",
+        "SQSJOBS_STORE": "sqsjobs",
+        "SQSJOBS_APP": app or ",".join(settings.current().app),
+    }
+
+
+def _refuse_other_servers(url: str) -> None:
+    current = settings.current()
+    if current.endpoint_url != url or current.connection != "sqs" or "://" in current.store:
+        raise click.ClickException(
+            "The app's configure() sets its own connection, store or endpoint, so its jobs would "
+            "not come here. Set those in the environment, or use: sqsjobs work --reload"
+        )
+
+
+def _run_beside_worker(command: list[str], arguments: list[str], queues: Sequence[str]) -> int:
+    worker = start_worker(arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        code = subprocess.call(command)
+        while code == 0 and worker.poll() is None and _has_work(queues):
+            time.sleep(0.2)
+    except OSError as error:
+        raise click.ClickException(f"Cannot run {command[0]}: {error.strerror}.") from None
+    finally:
+        worker.terminate()
+        worker.wait()
+    return code or worker.returncode if worker.returncode > 0 else code
+
+
+def _has_work(queues: Sequence[str]) -> bool:
+    counts = map(connections.get().describe, queues)
+    return any(info.visible or info.in_flight for info in counts)
+
+
+def _free(port: int) -> int:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return 0
+    return port

@@ -1,0 +1,59 @@
+"""`sqsjobs make`."""
+
+import keyword
+import re
+from pathlib import Path
+
+import click
+
+from sqsjobs import settings
+from sqsjobs.cli.options import chosen_app
+from sqsjobs.cli.output import say
+
+TEMPLATE = """\
+class {name}(Job):
+    # The fields are the payload, as in `order_id: int`.
+
+    tries = 3
+
+    {define} handle(self) -> None:
+        print("{name} ran")
+"""
+IMPORT = "from sqsjobs import Job\n"
+
+
+@click.command()
+@click.argument("name")
+@click.option("--async", "is_async", is_flag=True, help="Write `async def handle`.")
+@click.option("--app", metavar="MODULE", help="Where to put it. [default: SQSJOBS_APP, or jobs]")
+def make(name: str, is_async: bool, app: str | None) -> None:
+    """Write a new job class: in a file of its own if the app is a package, else at its end."""
+    name = "".join(word[:1].upper() + word[1:] for word in re.split(r"[\s_-]+", name.strip()))
+    if not name.isidentifier() or keyword.iskeyword(name) or name == "Job":
+        raise click.UsageError(f"{name!r} cannot name a class. Try something like SendInvoice.")
+    if app := chosen_app(app):
+        settings.configure(app=app)
+    module = (settings.current().app or ["jobs"])[0].removesuffix(".py").replace("/", ".")
+    path = _place(module.strip("."), name)
+    before = path.read_text(encoding="utf-8") if path.exists() else ""
+    if re.search(rf"^class {name}\b", before, re.MULTILINE):
+        raise click.ClickException(f"{path} already has a class {name}. Choose another name.")
+    has_import = re.search(r"^from sqsjobs import (\([^)]*|.*)\bJob\b", before, re.MULTILINE)
+    lead = "\n\n" if has_import else ("\n\n" if before else "") + f"{IMPORT}\n\n"
+    with path.open("a", encoding="utf-8") as file:
+        file.write(lead + TEMPLATE.format(name=name, define="async def" if is_async else "def"))
+    say(f"Wrote {name} in {path}.")
+    if not settings.current().app:
+        say(f"Put SQSJOBS_APP={module} in .env, and try it with: sqsjobs dev")
+
+
+def _place(module: str, name: str) -> Path:
+    parts = module.split(".")
+    if not all(map(str.isidentifier, parts)):
+        raise click.UsageError(f"{module!r} is not a module's name. Try --app myapp.jobs.")
+    package = Path("src", *parts) if Path("src", parts[0]).exists() else Path(*parts)
+    if package.with_suffix(".py").exists():
+        return package.with_suffix(".py")
+    package.mkdir(parents=True, exist_ok=True)
+    (package / "__init__.py").touch()
+    return package / (re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower() + ".py")

@@ -1,0 +1,90 @@
+"""`sqsjobs work`."""
+
+import sys
+from functools import partial
+from typing import Any
+
+import click
+
+from sqsjobs import settings
+from sqsjobs.cli import options
+from sqsjobs.cli.options import DURATION, DURATIONS, SIZE, json_option, queues_option
+
+COUNT = click.IntRange(1)
+
+
+@click.command()
+@click.argument("connection", required=False)
+@queues_option("The queues to work on, earlier ones first. [default: SQSJOBS_QUEUE]")
+@click.option("--processes", type=click.IntRange(1, 1024), help="[default: the usable CPUs]")
+@click.option(
+    "--concurrency", type=click.IntRange(1, 2000), help="Jobs at once in each. [default: 1]"
+)
+@click.option("--tries", type=COUNT, help="For jobs that do not set it.")
+@click.option("--backoff", type=DURATIONS, help="For jobs that do not set it.")
+@click.option("--timeout", type=DURATION, help="For jobs that do not set it.")
+@click.option("--grace", type=DURATION, help="For running jobs, when stopping. [default: 25s]")
+@click.option("--lease", type=DURATION, help="Until a dead worker's jobs return. [default: 60s]")
+@click.option("--once", is_flag=True, help="Run one job, if there is one, and exit.")
+@click.option("--stop-when-empty", is_flag=True, help="Exit when no job is due.")
+@click.option("--max-jobs", type=COUNT, help="Exit after so many runs.")
+@click.option("--max-time", type=DURATION, help="Take no more jobs after so long, and exit.")
+@click.option("--max-memory", type=SIZE, help="Replace a process that grows past this (MB).")
+@click.option("--reload", is_flag=True, help="Restart when the code changes.")
+@click.option("--health-port", type=click.IntRange(1, 65535), help="Serve /live and /ready.")
+@click.option("--health-host", default="127.0.0.1", show_default=True)
+@click.option("--brief-polls", is_flag=True, hidden=True)
+@json_option
+@click.option("--app", metavar="MODULES", help="The modules that define your jobs.")
+def work(connection: str | None, app: str | None, reload: bool, **flags: Any) -> None:
+    """Run jobs from the queues, until SIGTERM or Ctrl-C."""
+    if reload:
+        from sqsjobs.cli.reload import run_reloading
+
+        return run_reloading([word for word in sys.argv[1:] if word != "--reload"])
+    from sqsjobs.worker import start
+
+    options.load_app(app)
+    options.require_jobs()
+    if connection:
+        settings.configure(connection=connection)
+    start.work(_config(flags), _chores(flags))
+
+
+def _config(flags: dict[str, Any]) -> Any:
+    from sqsjobs.options import check, queue_reference
+    from sqsjobs.worker.config import Config, usable_cpus
+
+    def given(*names: str) -> dict[str, Any]:
+        return {name: flags[name] for name in names if flags[name] is not None}
+
+    try:
+        defaults = check(given("tries", "backoff", "timeout"))
+        queues = flags["queues"] or (queue_reference(settings.current().queue, "SQSJOBS_QUEUE"),)
+    except ValueError as error:
+        raise click.UsageError(f"{error}.") from None
+    if flags["lease"] is not None:
+        if not 2 <= flags["lease"] <= 3600:
+            raise click.UsageError("--lease must be from 2s to 1h.")
+        flags["lease"] = round(flags["lease"])
+    if flags["once"]:
+        flags |= {"max_jobs": 1, "stop_when_empty": True, "processes": 1}
+    return Config(
+        queues=queues,
+        processes=flags["processes"] or usable_cpus(),
+        defaults=defaults,
+        stop_when_empty=flags["stop_when_empty"],
+        brief_polls=flags["brief_polls"] or flags["stop_when_empty"],
+        terminal=sys.stdout.isatty() and not flags["as_json"],
+        **given("concurrency", "grace", "lease", "max_jobs", "max_time", "max_memory"),
+    )
+
+
+def _chores(flags: dict[str, Any]) -> list[Any]:
+    chores = []
+    if flags["health_port"]:
+        from sqsjobs.worker import health
+
+        address = {"host": flags["health_host"], "port": flags["health_port"]}
+        chores.append(partial(health.serve, **address, pages={}))
+    return chores

@@ -1,0 +1,121 @@
+"""Dispatching many jobs: in batches, several at once, holding only a window of them."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, NamedTuple, Unpack
+
+from sqsjobs.connections.base import MAX_BYTES
+from sqsjobs.core import send
+from sqsjobs.core.courier import SENDERS, Courier, Letter
+from sqsjobs.core.send import Parcel, Routing
+from sqsjobs.errors import DispatchError, SqsJobsError
+
+if TYPE_CHECKING:
+    from sqsjobs.job import Job
+
+WINDOW_JOBS, WINDOW_BYTES, WINDOW_SECONDS = 1000, 16 * MAX_BYTES, 1.0
+MAX_REFUSALS = 1000
+
+
+class BulkReceipt(NamedTuple):
+    queued: int = 0
+    deferred: int = 0
+    duplicate: int = 0
+
+
+def dispatch_many(jobs: Iterable[Job], **routing: Unpack[Routing]) -> BulkReceipt:
+    """Dispatch each job. If some cannot be queued, DispatchError says which."""
+    if routing.get("deduplication_id"):
+        raise TypeError("dispatch_many() takes no deduplication_id: it would keep only one job.")
+    return dispatch_each(jobs, lambda job: send.prepare(job, **routing))
+
+
+def dispatch_each(jobs: Iterable[Job], prepare: Callable[[Job], Parcel]) -> BulkReceipt:
+    unread = iter(jobs)
+    with _Bulk() as bulk:
+        for job in unread:
+            bulk.add(job, prepare)
+            if bulk.hopeless:
+                break
+    if not bulk.refused:
+        return BulkReceipt(**bulk.counts)
+    first_job, first_error = bulk.refused[0]
+    if isinstance(jobs, Collection):
+        bulk.refused += [(job, first_error) for job in unread]
+    raise DispatchError(
+        f"{len(bulk.refused)} job(s) were not queued (see this error's .jobs"
+        f"{' and .unread' if bulk.hopeless else ''}); {bulk.counts['queued']} were. "
+        f"The first is a {type(first_job).__name__}: {first_error}",
+        [job for job, _ in bulk.refused],
+        [error for _, error in bulk.refused],
+        unread,
+    )
+
+
+class _Bulk:
+    """One window is sent in the background while the caller's thread fills the next."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.refused: list[tuple[Job, Exception]] = []
+        self.hopeless = False
+        self._window: list[tuple[Job, Parcel, Letter]] = []
+        self._bytes, self._opened = 0, time.monotonic()
+        self._sent: list[tuple[Job, Parcel, Letter]] = []
+        self._sending: Future[dict[int, Exception]] | None = None
+        self._pool = ThreadPoolExecutor(SENDERS + 1, "sqsjobs-send")
+        self._courier = Courier(self._pool)
+
+    def __enter__(self) -> _Bulk:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        # Also when the caller's generator raised: what it had yielded is still sent.
+        with self._pool:
+            self._flush()
+            self._collect()
+
+    def add(self, job: Job, prepare: Callable[[Job], Parcel]) -> None:
+        try:
+            parcel = prepare(job)
+            if send.defer(parcel):
+                self.counts["deferred"] += 1
+            elif not parcel.connection.shared:  # in order, and on the caller's thread
+                self.counts[send.send_now(parcel)] += 1
+            elif send.admit(parcel):
+                self._hold(job, parcel)
+            else:
+                self.counts["duplicate"] += 1
+        except SqsJobsError as error:
+            # Its FIFO group may not be known, so nothing may go after it.
+            self.refused.append((job, error))
+            self.hopeless = True
+
+    def _hold(self, job: Job, parcel: Parcel) -> None:
+        entry = send.outgoing(parcel.queue, parcel.envelope, parcel.deduplication_id)
+        self._window.append((job, parcel, Letter(parcel.connection, parcel.queue, entry)))
+        self._bytes += len(entry.body)
+        slow = time.monotonic() - self._opened > WINDOW_SECONDS
+        if slow or len(self._window) >= WINDOW_JOBS or self._bytes >= WINDOW_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._collect()
+        self._sent, self._window = self._window, []
+        self._sending = self._pool.submit(self._courier.deliver, [each[2] for each in self._sent])
+        self._bytes, self._opened = 0, time.monotonic()
+
+    def _collect(self) -> None:
+        errors = self._sending.result() if self._sending else {}
+        for index, (job, parcel, _) in enumerate(self._sent):
+            send.conclude(parcel, queued=index not in errors)
+            if index in errors:
+                self.refused.append((job, errors[index]))
+        self.counts["queued"] += len(self._sent) - len(errors)
+        self._sent, self._sending = [], None
+        if self._courier.outage or len(self.refused) >= MAX_REFUSALS:
+            self.hopeless = True

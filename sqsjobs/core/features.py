@@ -1,0 +1,67 @@
+"""The points at which features attach to the core. Their table is in `sqsjobs/__init__.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+import sqsjobs
+
+if TYPE_CHECKING:
+    from sqsjobs.core.decide import Done, Failed
+    from sqsjobs.core.decode import Delivery
+    from sqsjobs.core.send import Parcel
+    from sqsjobs.envelope import Envelope
+    from sqsjobs.options import Options
+
+
+class Feature:
+    """Override what you need. Messages come twice and processes die, so be idempotent."""
+
+    def defer(self, parcel: Parcel, send: Callable[[], object]) -> bool:
+        """Return True to take the dispatch over, and call `send` later or never."""
+        return False
+
+    def before_send(self, parcel: Parcel) -> bool:
+        """May replace `parcel.envelope`. Return False to drop the job as a duplicate."""
+        return True
+
+    def after_send(self, parcel: Parcel, queued: bool) -> None:
+        """Follows a `before_send` that returned True. Its errors are only logged."""
+
+    def around_run(self, delivery: Delivery) -> AbstractContextManager[object]:
+        """Encloses building the job, its middleware and `handle()`. It may raise a signal."""
+        return nullcontext()
+
+    def around_failed(self, delivery: Delivery) -> AbstractContextManager[object]:
+        """Encloses building the job again and its `failed()`."""
+        return nullcontext()
+
+    def at_end(self, delivery: Delivery, outcome: Done | Failed) -> None:
+        """The job is over, and its message not yet deleted. Called again after a ServiceError."""
+
+    def on_revive(self, envelope: Envelope) -> Envelope:
+        """A failed job is about to be queued again, as the envelope that this returns."""
+        return envelope
+
+
+def active(options: Options, uses: Collection[str] | None) -> list[Feature]:
+    """The features that the message names or that apply to such a job, in the table's order."""
+    return [
+        _load(path)
+        for name, path, applies in sqsjobs.FEATURES
+        if (uses and name in uses) or (applies and applies(options))
+    ]
+
+
+def missing(uses: Collection[str]) -> set[str]:
+    return set(uses) - {name for name, _, _ in sqsjobs.FEATURES}
+
+
+@cache
+def _load(path: str) -> Feature:
+    feature: Feature = resolve_name(path)()
+    return feature

@@ -1,0 +1,130 @@
+"""Step 4: make the outcome durable. The next state is always written before the old is deleted."""
+
+import random
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from sqsjobs import clock, events
+from sqsjobs.connections.base import Connection, Message, QueueInfo, is_fifo, short_name
+from sqsjobs.core import failure, fifo, packing, send
+from sqsjobs.core.decide import Done, Failed, Outcome, Released, Retry
+from sqsjobs.core.decode import Delivery, open_envelope
+from sqsjobs.core.run import run_failed_hook
+from sqsjobs.core.signals import Unrecognized
+from sqsjobs.envelope import Envelope
+from sqsjobs.errors import CannotWait, ServiceError, SqsJobsError, UnreadableMessage
+from sqsjobs.logs import log, log_job
+
+T = TypeVar("T")
+
+_EVENTS = {
+    Done: events.JobDone,
+    Released: events.JobReleased,
+    Retry: events.JobRetrying,
+    Failed: events.JobFailed,
+}
+
+
+class Disposition(NamedTuple):
+    """What the runtime has left to do with the original message."""
+
+    hide_for: int | None = None  # None: delete it
+    trouble: str = ""  # why no outcome could be stored
+
+
+DELETE = Disposition()
+
+
+def settle(delivery: Delivery, outcome: Outcome) -> Disposition:
+    if isinstance(outcome, Retry | Released):
+        try:
+            disposition = _patiently(delivery, _wait, delivery, outcome.envelope)
+        except CannotWait as refusal:
+            refusal.__cause__ = outcome.error if isinstance(outcome, Retry) else None
+            return settle(delivery, Failed(delivery.envelope, refusal))
+        announce(delivery, outcome)
+        return disposition
+    if isinstance(outcome, Failed):
+        _patiently(delivery, failure.record, delivery.message, *outcome, delivery.connection)
+    conclude(delivery, outcome)
+    return DELETE
+
+
+def conclude(delivery: Delivery, outcome: Done | Failed) -> None:
+    """Tell the features, the listeners and the job itself that it is over."""
+    for feature in delivery.features:
+        _patiently(delivery, feature.at_end, delivery, outcome)
+    announce(delivery, outcome)
+    if isinstance(outcome, Failed):
+        run_failed_hook(delivery, outcome.error)
+
+
+def announce(delivery: Delivery, outcome: Outcome) -> None:
+    envelope, message = delivery.envelope, delivery.message
+    if isinstance(outcome, Released) and not delivery.started_at:  # it has only gone round
+        if isinstance(delivery.obstacle, Unrecognized):
+            log.warning("Job %s waits for a deploy. %s", envelope.id, delivery.obstacle.error)
+        return
+    due_at = envelope.due_at or envelope.queued_at or message.sent_at
+    waits = isinstance(outcome, Retry | Released)
+    event = _EVENTS[type(outcome)](
+        id=envelope.id,
+        job=envelope.job,
+        queue=short_name(message.queue),
+        attempts=envelope.failures + 1,
+        seconds=delivery.seconds,
+        waited=max(delivery.started_at - due_at, 0),
+        delay=max(outcome.envelope.due_at - clock.now(), 0) if waits else 0,
+        error=getattr(outcome, "error", None),
+    )
+    log_job(event)
+    events.emit(event)
+    delivery.watch.settled(event)
+
+
+def needs_copy(message: Message, limits: QueueInfo, checkpoint: object = None) -> bool:
+    """Whether a message that goes back unrun must do so as a copy, and not just be shown again."""
+    worn = message.receives >= limits.max_receives // 2
+    return (worn or bool(checkpoint)) and not is_fifo(message.queue)
+
+
+def hand_back_as_copy(
+    message: Message, connection: Connection, checkpoint: tuple[float, Any] | None = None
+) -> Disposition:
+    """Send it afresh, so that redrive does not count what was none of its doing."""
+    try:
+        envelope = open_envelope(message)
+        _send_copy(message, envelope.but(checkpoint=checkpoint or envelope.checkpoint), connection)
+    except (SqsJobsError, UnreadableMessage):
+        return Disposition(0)
+    return DELETE
+
+
+def _wait(delivery: Delivery, envelope: Envelope) -> Disposition:
+    if is_fifo(delivery.message.queue):
+        return Disposition(fifo.hold(delivery.message, envelope, delivery.connection))
+    _send_copy(delivery.message, envelope, delivery.connection)
+    return DELETE
+
+
+def _send_copy(message: Message, envelope: Envelope, connection: Connection) -> None:
+    if len(message.body) > packing.BILLED_BYTES // 2:  # one from elsewhere may have no room to grow
+        room = connection.limits(message.queue).max_bytes
+        if len(envelope.dump()) > room:
+            envelope = packing.fit(envelope, connection, room)
+    send.post(connection, message.queue, envelope)
+
+
+def _patiently(delivery: Delivery, step: Callable[..., T], *arguments: object) -> T:
+    """Giving up means running the job again, so an outage is sat out while the runtime allows."""
+    deadline, pause = time.monotonic() + delivery.watch.patience, 0.1
+    while True:
+        try:
+            return step(*arguments)
+        except ServiceError as error:
+            if time.monotonic() + pause > deadline:
+                raise
+            log.warning("Job %s: its outcome is not stored yet. %s", delivery.envelope.id, error)
+            time.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, 3)

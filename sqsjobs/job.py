@@ -1,0 +1,164 @@
+"""The class that users subclass."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    NoReturn,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    Unpack,
+    overload,
+)
+
+from pydantic import BaseModel, ConfigDict
+
+from sqsjobs import durations
+from sqsjobs.core import context, send, signals
+from sqsjobs.core.definition import JobClass
+from sqsjobs.core.send import Receipt, Routing
+from sqsjobs.durations import Duration
+from sqsjobs.errors import ManuallyFailed
+
+Fields = ParamSpec("Fields")
+Result = TypeVar("Result", covariant=True)
+Method = TypeVar("Method")
+
+if TYPE_CHECKING:
+    _Model = BaseModel
+else:  # hidden, so that type checkers go on treating a job as a pydantic model
+
+    class _Model(BaseModel, metaclass=JobClass, defer_build=True):
+        pass
+
+
+class _Routed(Protocol[Result]):
+    def __call__(self, **routing: Unpack[Routing]) -> Result: ...
+
+
+class _EitherWay(Generic[Result]):
+    """A method that takes options on an instance, and the fields on the class."""
+
+    def __init__(self, method: Callable[..., Result]) -> None:
+        self.method = method
+
+    @overload
+    def __get__(self, job: None, cls: Callable[Fields, object]) -> Callable[Fields, Result]: ...
+    @overload
+    def __get__(self, job: Job, cls: object) -> _Routed[Result]: ...
+    def __get__(self, job: Any, cls: Any) -> Any:
+        if job is not None:
+            return partial(self.method, job)
+        return lambda **fields: self.method(cls(**fields))
+
+
+def _dispatch(job: Job, **routing: Unpack[Routing]) -> Receipt:
+    return send.dispatch(send.prepare(job, **routing))
+
+
+async def _adispatch(job: Job, **routing: Unpack[Routing]) -> Receipt:
+    import asyncio
+
+    return await asyncio.to_thread(_dispatch, job, **routing)
+
+
+def _dispatch_sync(job: Job, **routing: Unpack[Routing]) -> Receipt:
+    routing.update({"connection": "sync", "after_commit": False, "delay": 0})
+    return _dispatch(job, **routing)
+
+
+def _placeholder(method: Method) -> Method:
+    vars(method)["is_placeholder"] = True
+    return method
+
+
+class Job(_Model):
+    """A job: its fields are the payload, its class attributes the options, `handle` the work."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    queue: ClassVar[str | None] = None
+    connection: ClassVar[str | None] = None
+    delay: ClassVar[Duration | None] = None
+    tries: ClassVar[int] = 1
+    backoff: ClassVar[Duration | Sequence[Duration] | None] = None
+    retry_for: ClassVar[Duration | None] = None
+    timeout: ClassVar[Duration] = 60
+    fail_on: ClassVar[type[BaseException] | Sequence[type[BaseException]]] = ()
+    max_releases: ClassVar[int] = 1000
+    after_commit: ClassVar[bool] = True
+    job_name: ClassVar[str | None] = None
+    former_names: ClassVar[Sequence[str]] = ()
+    unique_for: ClassVar[Duration | None] = None
+    debounce: ClassVar[Duration | None] = None
+    encrypted: ClassVar[bool] = False
+    delete_when_missing_models: ClassVar[bool] = False
+
+    dispatch: ClassVar[_EitherWay[Receipt]] = _EitherWay(_dispatch)
+    """Queue the job."""
+    adispatch: ClassVar[_EitherWay[Coroutine[Any, Any, Receipt]]] = _EitherWay(_adispatch)
+    """Queue the job without blocking the event loop."""
+    dispatch_sync: ClassVar[_EitherWay[Receipt]] = _EitherWay(_dispatch_sync)
+    """Run the job now, once, in this process. Its error propagates."""
+
+    # To override.
+
+    @_placeholder
+    def handle(self) -> Awaitable[object] | object:
+        """The work: `def` or `async def`."""
+        raise NotImplementedError
+
+    @_placeholder
+    def failed(self, error: BaseException, /) -> Awaitable[object] | object:
+        """Called on a fresh instance once the job has failed for good."""
+        return None
+
+    def middleware(self) -> Iterable[AbstractContextManager[object]]:
+        """Context managers to run the job in, outermost first."""
+        return ()
+
+    def unique_key(self) -> str | int | None:
+        """What `unique_for` and `debounce` compare. None: the whole payload."""
+        return None
+
+    def group_key(self) -> str | int | None:
+        """The FIFO group, or the tenant on a standard queue."""
+        return None
+
+    # To use in `handle`.
+
+    @property
+    def attempts(self) -> int:
+        """1, plus the tries spent."""
+        current = context.running.get(None)
+        return current.attempts if current else 1
+
+    def release(self, delay: Duration = 0) -> NoReturn:
+        """Stop, and run again after the delay. It spends no try."""
+        raise signals.Release(durations.seconds(delay, "delay"))
+
+    def retry(
+        self, delay: Duration | None = None, error: BaseException | str | None = None
+    ) -> NoReturn:
+        """Stop, spend a try, and run again after the delay (else the backoff)."""
+        wait = None if delay is None else durations.seconds(delay, "delay")
+        raise signals.TryAgain(wait, _as_error(error or "It asked to be retried."))
+
+    def fail(self, reason: BaseException | str | None = None) -> NoReturn:
+        """Stop, and fail for good."""
+        raise signals.Fail(_as_error(reason or "It called fail()."))
+
+    def delete(self) -> NoReturn:
+        """Stop, and count as done."""
+        raise signals.Delete
+
+
+def _as_error(reason: BaseException | str) -> BaseException:
+    return reason if isinstance(reason, BaseException) else ManuallyFailed(reason)

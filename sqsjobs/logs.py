@@ -1,0 +1,116 @@
+"""Log lines: for people on a terminal, JSON anywhere else. They never hold a payload."""
+
+import logging
+import re
+import sys
+import time
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import to_json
+
+from sqsjobs import durations
+from sqsjobs.events import JobDone, JobEvent, JobFailed, JobReleased, JobRetrying, JobSettled
+
+log = logging.getLogger("sqsjobs")
+
+OUTCOMES: dict[type[JobSettled], str] = {
+    JobDone: "done",
+    JobReleased: "released",
+    JobRetrying: "retry",
+    JobFailed: "failed",
+}
+_LEVELS = {"running": logging.DEBUG, "retry": logging.WARNING, "failed": logging.ERROR}
+_COLOURS = {"running": 34, "done": 32, "released": 36, "retry": 33, "failed": 31}
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with whatever would drive a terminal spelt out. Tabs and newlines stay."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def log_job(event: JobEvent) -> None:
+    """The line for a run's start or its outcome. Its fields are the record's `sqsjobs`."""
+    outcome = OUTCOMES[type(event)] if isinstance(event, JobSettled) else "running"
+    level = _LEVELS.get(outcome, logging.INFO)
+    if not log.isEnabledFor(level):
+        return
+    fields: dict[str, Any] = {
+        "outcome": outcome,
+        "job": event.job,
+        "id": event.id,
+        "queue": event.queue,
+        "attempt": event.attempts,
+    }
+    trace = None
+    if isinstance(event, JobSettled):
+        fields["duration_ms"] = round(event.seconds * 1000, 2)
+        if event.delay:
+            fields["delay_s"] = round(event.delay, 2)
+        if error := event.error:
+            fields["error"] = type(error).__name__
+            trace = type(error), error, error.__traceback__
+    # Made by hand because finding the caller's frame would be a third of the line's cost.
+    words = (outcome.upper(), event.job, event.id)
+    record = log.makeRecord(log.name, level, "sqsjobs", 0, "%s %s %s", words, trace)
+    record.sqsjobs = fields
+    log.handle(record)
+
+
+def install(terminal: bool) -> None:
+    """Send our lines, and the app's unless it has set up logging itself, to standard output."""
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(TerminalFormat() if terminal else JsonFormat())
+    log.handlers, log.propagate, log.disabled = [handler], False, False
+    log.setLevel(logging.DEBUG if terminal else logging.INFO)
+    if not logging.root.handlers:
+        logging.root.addHandler(handler)
+
+
+class JsonFormat(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": f"{_utc_second(int(record.created))}.{int(record.msecs):03}Z",
+            "level": record.levelname.lower(),
+        }
+        if fields := getattr(record, "sqsjobs", None):
+            line |= fields
+        else:
+            line |= {"logger": record.name, "message": printable(record.getMessage())}
+            if job_id := getattr(record, "job_id", None):
+                line |= {"job": getattr(record, "job_name", ""), "id": job_id}
+        if record.exc_info:
+            line["traceback"] = printable(self.formatException(record.exc_info))
+        return to_json(line, ensure_ascii=True).decode()
+
+
+class TerminalFormat(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"\x1b[2m{self.formatTime(record, '%H:%M:%S')}\x1b[0m "
+        if fields := getattr(record, "sqsjobs", None):
+            line += _job_line(fields)
+        else:
+            line += printable(record.getMessage())
+        if record.exc_info:
+            trace = printable(self.formatException(record.exc_info))
+            line += "".join(f"\n    \x1b[2m{row}\x1b[0m" for row in trace.splitlines())
+        return line
+
+
+def _job_line(fields: dict[str, Any]) -> str:
+    outcome = fields["outcome"]
+    parts = [fields["job"], fields["id"]]
+    if "duration_ms" in fields:
+        parts.append(durations.show(fields["duration_ms"] / 1000))
+    if fields["attempt"] > 1:
+        parts.append(f"attempt {fields['attempt']}")
+    if "delay_s" in fields:
+        parts.append(f"again in {durations.show(fields['delay_s'])}")
+    text = printable("  ".join(parts)).replace("\n", " ")
+    return f"\x1b[1;{_COLOURS[outcome]}m{outcome.upper():<8}\x1b[0m {text}"
+
+
+@lru_cache(maxsize=1)
+def _utc_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))

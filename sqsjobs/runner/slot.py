@@ -1,0 +1,117 @@
+"""One job in a runner: the core's `Watch`, and the means to raise an error inside the job."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from sqsjobs.core.failure import format_traceback
+from sqsjobs.core.signals import Abandoned
+from sqsjobs.core.watch import Watch
+from sqsjobs.errors import JobTimeout
+from sqsjobs.logs import OUTCOMES
+
+if TYPE_CHECKING:
+    from sqsjobs.core.decode import Delivery
+    from sqsjobs.events import JobSettled
+    from sqsjobs.loop import Call
+
+INTERRUPT = signal.SIGURG  # nobody else uses it
+
+
+class Interrupted(BaseException):
+    """The worker has to stop this run. It will run again, with no try spent."""
+
+
+class Slot(Watch):
+    on_main_thread: Slot | None = None
+
+    def __init__(self, ticket: int, tell: Callable[..., None], patience: float) -> None:
+        self.ticket, self.patience, self._tell = ticket, patience, tell
+        self.report: tuple[str, str, float, float] | None = None
+        self._thread = threading.get_ident()
+        self._lock = threading.Lock()
+        self._armed = self._stage_is_run = self._has_features = False
+        self._error: BaseException | None = None
+        self._call: Call | None = None
+        self._cancelled_cleanly = False
+
+    def running(self, delivery: Delivery) -> Slot:
+        self._stage_is_run, self._has_features = True, bool(delivery.features)
+        self._tell("running", self.ticket, delivery.options.timeout)
+        return self
+
+    def mourning(self, delivery: Delivery) -> Slot:
+        self._stage_is_run, self._error = False, None
+        self._tell("mourning", self.ticket, delivery.options.timeout)
+        return self
+
+    def __enter__(self) -> None:
+        self._armed = True
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        with self._lock:
+            self._armed = False
+        if self._error and not (self._cancelled_cleanly and self._stage_is_run):
+            # Its threads and processes may live on, so the outcome waits until we are killed.
+            raise Abandoned(format_traceback(error) if error else "")
+        if error or self._has_features:  # storing the outcome takes time that is not the job's
+            self._tell("ran", self.ticket)
+
+    def wait_for(self, awaitable: Awaitable[object]) -> None:
+        from sqsjobs.loop import Call
+
+        with self._lock:
+            call = self._call = Call(awaitable)
+        try:
+            call.wait()
+        except BaseException as error:
+            if not self._error:
+                raise
+            self._error.__cause__ = error  # it shows where the job was waiting
+        finally:
+            self._call = None
+        if self._error:
+            timed_out = isinstance(self._error, JobTimeout)
+            self._cancelled_cleanly = timed_out and not call.threads and not _has_children()
+            raise self._error
+
+    def saved(self, checkpoint: tuple[float, Any]) -> None:
+        self._tell("saved", self.ticket, checkpoint)
+
+    def settled(self, event: JobSettled) -> None:
+        self.report = event.job, OUTCOMES[type(event)], event.seconds, event.waited
+
+    def interrupt(self, timeout: str | None) -> None:
+        """Called from another thread. An answer shows that no neighbour has frozen the process."""
+        with self._lock:
+            if not self._armed or self._error:
+                return
+            self._error = JobTimeout(timeout) if timeout else Interrupted()
+            if self._call:
+                self._call.cancel(then=lambda: self._tell("heard", self.ticket))
+                return
+            self._tell("heard", self.ticket)
+            if self is Slot.on_main_thread:
+                signal.pthread_kill(self._thread, INTERRUPT)  # this also ends a sleep or a read
+            else:
+                _raise_in_thread(self._thread, type(self._error))
+
+    @staticmethod
+    def handle_signal(number: int, frame: object) -> None:
+        if (slot := Slot.on_main_thread) and slot._armed and slot._error:
+            raise slot._error
+
+
+def _raise_in_thread(thread: int, kind: type[BaseException]) -> None:
+    import ctypes
+
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(kind))
+
+
+def _has_children() -> bool:
+    import psutil
+
+    return bool(psutil.Process().children())

@@ -1,0 +1,70 @@
+import os
+import subprocess
+import sys
+from uuid import uuid4
+
+import pytest
+
+from sqsjobs import clock, settings
+from sqsjobs.core import registry
+from tests.support.site import Site
+from tests.support.standin import LOOPBACK_ONLY, StandIn
+
+for name in [name for name in os.environ if name.startswith(("AWS_", "SQSJOBS_"))]:
+    del os.environ[name]
+os.environ.update(LOOPBACK_ONLY)
+
+MOTO = """
+import sys
+from sqsjobs.testing.aws import moto_server
+with moto_server() as url:
+    print(url, flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.fixture(autouse=True)
+def fresh_state(monkeypatch, tmp_path):
+    """Each test gets default settings and its own folder, and leaves no job class behind."""
+    monkeypatch.chdir(tmp_path)
+    classes = dict(registry._classes)
+    settings.configure(**dict.fromkeys(settings.Settings._fields))
+    yield
+    registry._classes = {
+        name: cls
+        for name, cls in registry._classes.items()
+        if name in classes or "<locals>" not in cls.__qualname__
+    }
+    registry.set_defaults({})
+    clock.offset = 0
+
+
+@pytest.fixture
+def sqs():
+    with StandIn() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def moto_url():
+    """moto as a server, for DynamoDB and S3."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", MOTO], **pipes) as server:
+        yield server.stdout.readline().strip()
+        server.kill()
+
+
+@pytest.fixture
+def site(sqs, tmp_path, monkeypatch):
+    """The test app on the SQS stand-in, with a `default` queue and no store."""
+    with Site(sqs, tmp_path, monkeypatch.setenv) as site:
+        site.provision("default")
+        yield site
+
+
+@pytest.fixture
+def stored_site(site, moto_url):
+    """The same with a store, on moto's DynamoDB."""
+    site.set(SQSJOBS_STORE=f"store-{uuid4()}", AWS_ENDPOINT_URL_DYNAMODB=moto_url)
+    site.provision("default")
+    return site

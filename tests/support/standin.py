@@ -1,0 +1,94 @@
+"""The SQS stand-in as a process of its own, and the handle by which tests steer it."""
+
+import json
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+# Until a test names a server, AWS is a closed port on this machine.
+LOOPBACK_ONLY = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "test",
+    "AWS_SECRET_ACCESS_KEY": "test",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_CONFIG_FILE": "/dev/null",
+    "AWS_SHARED_CREDENTIALS_FILE": "/dev/null",
+}
+
+
+def until(condition, timeout=30, what=""):
+    """Wait for the condition to be true, and return its value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"Still false after {timeout}s. {what() if what else ''}")
+        time.sleep(0.03)
+    return value
+
+
+class StandIn:
+    def __init__(self, latency_ms=0):
+        script = Path(__file__).with_name("sqs_sim.py")
+        command = [sys.executable, "-S", script, "--port", "0", "--latency-ms", str(latency_ms)]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        self.url = self.process.stdout.readline().strip()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.process.kill()
+        self.process.communicate()
+
+    def post(self, path, body=None, headers=()):
+        data = json.dumps(body or {}).encode()
+        request = urllib.request.Request(self.url + path, data, dict(headers))
+        with urllib.request.urlopen(request, timeout=30) as reply:
+            return json.load(reply)
+
+    def call(self, action, queue=None, **request):
+        """An SQS call as another service would make it."""
+        request |= {"QueueUrl": f"{self.url}/123456789012/{queue}"} if queue else {}
+        return self.post("/", request, {"X-Amz-Target": f"AmazonSQS.{action}"})
+
+    def send(self, body, queue="default", **request):
+        text = body if isinstance(body, str) else json.dumps(body)
+        return self.call("SendMessage", queue, MessageBody=text, **request)["MessageId"]
+
+    def set_max_receives(self, queue, count):
+        found = self.call("GetQueueAttributes", queue, AttributeNames=["RedrivePolicy"])
+        policy = json.loads(found["Attributes"]["RedrivePolicy"]) | {"maxReceiveCount": count}
+        self.call("SetQueueAttributes", queue, Attributes={"RedrivePolicy": json.dumps(policy)})
+
+    def configure(self, **faults):
+        self.post("/_config", faults)
+
+    def stats(self):
+        return self.post("/_stats")
+
+    def calls(self, action):
+        return self.stats()["calls"].get(action, 0)
+
+    def count(self, name):
+        return self.stats()["counts"].get(name, 0)
+
+    def depth(self, queue="default"):
+        return self.stats()["queues"][queue]
+
+    def size(self, queue="default"):
+        return sum(self.depth(queue).values())
+
+    def peek(self, queue="default"):
+        return self.post("/_peek", {"queue": queue})
+
+    def bodies(self, queue="default"):
+        return [json.loads(message["Body"]) for message in self.peek(queue)]
+
+    def expire(self):
+        self.post("/_expire")
+
+    def reset(self):
+        self.post("/_reset")
