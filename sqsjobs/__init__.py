@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from sqsjobs import connections
 
 if TYPE_CHECKING:
+    from sqsjobs.contrib.refs import Ref as Ref
     from sqsjobs.core.bulk import BulkReceipt as BulkReceipt
     from sqsjobs.core.bulk import dispatch_many as dispatch_many
     from sqsjobs.core.context import current_job as current_job
@@ -19,7 +22,11 @@ if TYPE_CHECKING:
     from sqsjobs.events import on as on
     from sqsjobs.job import Job as Job
     from sqsjobs.options import Options
+    from sqsjobs.scheduler import schedule as schedule
     from sqsjobs.settings import configure as configure
+    from sqsjobs.workflows import Batch as Batch
+    from sqsjobs.workflows import batch as batch
+    from sqsjobs.workflows import chain as chain
 
 # Loaded on first use, so that a cold start and `--help` pay only for what they need.
 _PUBLIC = {
@@ -33,12 +40,31 @@ _PUBLIC = {
     "current_job": "core.context",
     "dispatch_many": "core.bulk",
     "on": "events",
+    "Batch": "workflows",
+    "batch": "workflows",
+    "chain": "workflows",
+    "schedule": "scheduler",
+    "Ref": "contrib.refs",
 }
 _MODULES = ("aws_lambda", "errors", "events", "failed", "middleware", "testing")
 
+_uses = sys.modules.__contains__
+
 # Each feature's name, its class (see core/features.py), and the jobs that it applies to besides
 # those whose message names it. Outermost first.
-FEATURES: list[tuple[str, str, Callable[[Options], object] | None]] = []
+FEATURES: list[tuple[str, str, Callable[[Options], object] | None]] = [
+    ("trace", "sqsjobs.telemetry.tracing:Tracing", lambda _: _uses("opentelemetry.sdk.trace")),
+    ("django", "sqsjobs.contrib.django.feature:Django", lambda _: _uses("django.db")),
+    (
+        "sqlalchemy",
+        "sqsjobs.contrib.sqlalchemy:AfterCommit",
+        lambda _: _uses("sqsjobs.contrib.sqlalchemy"),
+    ),
+    ("batch", "sqsjobs.workflows.members:Members", None),
+    ("chain", "sqsjobs.workflows.chains:Steps", None),
+    ("unique", "sqsjobs.workflows.unique:Unique", attrgetter("unique_for")),
+    ("debounce", "sqsjobs.workflows.debounce:Debounce", attrgetter("debounce")),
+]
 
 connections.BACKENDS["sync"] = "sqsjobs.core.inline:InlineConnection"
 

@@ -23,6 +23,11 @@ COMMANDS = {
     "resume": ("queues:resume", "Have workers take from a queue again."),
     "restart": ("queues:restart", "Have every worker finish its jobs and exit."),
     "failed": ("failed:failed", "List, inspect, retry and forget failed jobs."),
+    "batch": ("batch:batch", "List, watch, cancel and retry batches."),
+    "schedule": ("schedule:schedule", "List and run the schedule."),
+    "relay": ("relay:relay", "Move jobs from the outbox to their queues."),
+    "doctor": ("doctor:doctor", "Check the AWS setup, and change nothing."),
+    "dashboard": ("dashboard:dashboard", "Serve the dashboard on this machine."),
 }
 
 

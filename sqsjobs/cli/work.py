@@ -33,6 +33,8 @@ COUNT = click.IntRange(1)
 @click.option("--reload", is_flag=True, help="Restart when the code changes.")
 @click.option("--health-port", type=click.IntRange(1, 65535), help="Serve /live and /ready.")
 @click.option("--health-host", default="127.0.0.1", show_default=True)
+@click.option("--schedule", is_flag=True, help="Also dispatch the scheduled jobs.")
+@click.option("--protect-task", is_flag=True, help="On ECS, hold off scale-in while jobs run.")
 @click.option("--brief-polls", is_flag=True, hidden=True)
 @json_option
 @click.option("--app", metavar="MODULES", help="The modules that define your jobs.")
@@ -81,7 +83,15 @@ def _config(flags: dict[str, Any]) -> Any:
 
 
 def _chores(flags: dict[str, Any]) -> list[Any]:
-    chores = []
+    chores: list[Any] = []
+    if flags["schedule"]:
+        from sqsjobs.worker.scheduling import run_schedule
+
+        chores.append(run_schedule)
+    if flags["protect_task"]:
+        from sqsjobs.worker.protection import protect_task
+
+        chores.append(protect_task)
     if flags["health_port"]:
         from sqsjobs.worker import health
 

@@ -80,8 +80,8 @@ class DynamoDbStore(Store):
                 code = error.response["Error"]["Code"]
                 if code.startswith(_LOST):
                     return None
-                # The second is what an endpoint that serves only SQS answers.
-                if code.endswith(("ResourceNotFoundException", "UnsupportedOperation")):
+                # The last is what an endpoint that serves only SQS answers.
+                if code.startswith("ResourceNotFound") or code.endswith("UnsupportedOperation"):
                     raise StoreMissing(
                         f"The store, DynamoDB table {self.table}, does not exist. "
                         "Run: sqsjobs provision"
