@@ -1,0 +1,72 @@
+"""The last day's runs and queue depths: one store record for each minute, shared by all workers.
+
+So reading it costs the same however many workers there are.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sqsjobs import clock, connections, settings, stores
+from sqsjobs.connections.base import DAY, short_name
+from sqsjobs.errors import SqsJobsError
+from sqsjobs.stores.base import Store
+from sqsjobs.telemetry.tally import Tally
+
+KEPT_FOR = DAY + 3600
+
+_NEEDED_FOR = "History"
+
+
+class Minute(NamedTuple):
+    number: int  # since 1970
+    runs: list[list[Any]]  # for Tally.absorb
+    waiting: dict[str, int]  # by queue
+
+
+def this_minute() -> int:
+    return int(clock.now() // 60)
+
+
+def record(queues: Iterable[str], tally: Tally | None = None) -> None:
+    """Add the runs to this minute, and the depth of each queue that nobody has measured in it."""
+    minute, measured = this_minute(), dict[str, int | None]()
+
+    def add(old: dict[str, Any] | None) -> dict[str, Any]:
+        old = old or {"runs": [], "waiting": {}}
+        for queue in queues:
+            if (name := short_name(queue)) not in old["waiting"] and name not in measured:
+                measured[name] = _depth(queue)
+        waiting = {name: depth for name, depth in measured.items() if depth is not None}
+        runs = Tally().absorb(old["runs"] + tally.dump()).dump() if tally else old["runs"]
+        return old | {"runs": runs, "waiting": waiting | old["waiting"]}
+
+    stores.get(_NEEDED_FOR).update((_folder(minute // 60), str(minute)), add, KEPT_FOR)
+
+
+def since(first: int) -> list[Minute]:
+    """The minutes from that one on of which anything is known, in order."""
+    store, now, found = stores.get(_NEEDED_FOR), this_minute(), []
+    for hour in range(first // 60, now // 60 + 1):
+        is_over = now > hour * 60 + 65  # even on a worker whose clock is slow
+        found += (_read_once if is_over else _read)(store, _folder(hour))
+    return [minute for minute in found if first <= minute.number <= now]
+
+
+def _read(store: Store, folder: str) -> list[Minute]:
+    records = store.scan(folder)
+    return [Minute(int(name), value["runs"], value["waiting"]) for name, (value, _) in records]
+
+
+_read_once = lru_cache(maxsize=25)(_read)
+
+
+def _folder(hour: int) -> str:
+    return f"history:{settings.current().prefix}:{hour}"
+
+
+def _depth(queue: str) -> int | None:
+    with suppress(SqsJobsError):  # the runs are worth keeping without it
+        return connections.get().describe(queue).visible
+    return None
