@@ -38,6 +38,6 @@ bench: .venv/.all
 	touch $@
 
 .venv/.all: .venv/.pip pyproject.toml
-	$(BIN)/pip install -q -e ".[dev,database,django,encryption,otel,prometheus,redis]" \
+	$(BIN)/pip install -q -e ".[dev,database,django,encryption,otel,redis]" \
 		--group test --group check
 	touch $@

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from sqsjobs import durations
 from sqsjobs.events import JobDone, JobEvent, JobFailed, JobReleased, JobRetrying, JobSettled
+from sqsjobs.tracebacks import format_traceback
 
 log = logging.getLogger("sqsjobs")
 
@@ -80,8 +81,8 @@ class JsonFormat(logging.Formatter):
             line |= {"logger": record.name, "message": printable(record.getMessage())}
             if job_id := getattr(record, "job_id", None):
                 line |= {"job": getattr(record, "job_name", ""), "id": job_id}
-        if record.exc_info:
-            line["traceback"] = printable(self.formatException(record.exc_info))
+        if record.exc_info and (error := record.exc_info[1]):
+            line["traceback"] = format_traceback(error)
         return to_json(line, ensure_ascii=True).decode()
 
 
@@ -92,8 +93,8 @@ class TerminalFormat(logging.Formatter):
             line += _job_line(fields)
         else:
             line += printable(record.getMessage())
-        if record.exc_info:
-            trace = printable(self.formatException(record.exc_info))
+        if record.exc_info and (error := record.exc_info[1]):
+            trace = printable(format_traceback(error))
             line += "".join(f"\n    \x1b[2m{row}\x1b[0m" for row in trace.splitlines())
         return line
 

@@ -54,7 +54,7 @@ def configure(**changes: Unpack[Changes]) -> None:
         if value is None:
             _configured.pop(name, None)
         else:
-            _configured[name] = _read(name, value)
+            _configured[name] = read(name, value)
     _current, generation = None, generation + 1
 
 
@@ -67,7 +67,7 @@ def current() -> Settings:
     global _current
     if _current is None:
         found = _from_variables(_dotenv()) | _from_variables(os.environ)
-        values = {name: _read(name, text) for name, text in found.items()}
+        values = {name: read(name, text) for name, text in found.items()}
         _current = Settings(**values | _configured)
     return _current
 
@@ -104,7 +104,7 @@ def _refuse_misspelling(variable: str, name: str) -> None:
         raise ConfigurationError(f"{variable} is no setting. Did you mean SQSJOBS_{meant.upper()}?")
 
 
-def _read(name: str, value: Any) -> Any:
+def read(name: str, value: Any) -> Any:
     try:
         return _READERS[name](value)
     except (TypeError, ValueError) as error:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from sqsjobs import clock, settings
+from sqsjobs import clock, settings, telemetry
 from sqsjobs.aws_lambda.invocation import Invocation
 from sqsjobs.connections.base import Message
 from sqsjobs.core import registry
@@ -19,7 +19,7 @@ def handler(event: Mapping[str, Any], context: Any = None) -> dict[str, Any]:
     """Run the jobs of an SQS event, or do the periodic work for `{"sqsjobs": "tick"}`."""
     _load_app()
     seconds_left = getattr(context, "get_remaining_time_in_millis", lambda: 9e8)() / 1000
-    if event == {"sqsjobs": "tick"}:
+    if isinstance(event, Mapping) and event.get("sqsjobs") == "tick":
         from sqsjobs.aws_lambda.tick import tick
 
         return tick(seconds_left)
@@ -32,6 +32,7 @@ def _load_app() -> None:
     if _loaded_app != settings.current().app:
         registry.load_app()
         _loaded_app = settings.current().app
+    telemetry.start()
 
 
 def _messages(event: Mapping[str, Any]) -> list[Message]:

@@ -7,7 +7,7 @@ from contextvars import copy_context
 from math import inf
 from typing import Protocol
 
-from sqsjobs import connections
+from sqsjobs import telemetry
 from sqsjobs.core.process import process
 from sqsjobs.core.settle import Disposition
 from sqsjobs.core.watch import Watch
@@ -41,7 +41,7 @@ def _here(wave: Wave, threads: int, invoker: Invoker) -> None:
         if start_by and began > start_by:
             return None
         watch.patience = PATIENCE
-        return process(task.message, connections.get(), watch), time.monotonic() - began
+        return process(task.message, None, watch), time.monotonic() - began
 
     if threads:
         from concurrent.futures import ThreadPoolExecutor
@@ -77,6 +77,15 @@ def _in_runner(wave: Wave, threads: int, invoker: Invoker) -> None:
                     runner.stop(task, late, invoker.cleanup)
         if runner.tasks:
             runner.tick()
+
+
+def flush_telemetry(give_up_at: float) -> None:
+    """Lambda freezes the runner as soon as the handler returns."""
+    if _runner and not _runner.dead and telemetry.is_buffered():
+        _runner.flushing = True
+        _runner.tell("flush")
+        while _runner.flushing and not _runner.hung_up and time.monotonic() < give_up_at:
+            _wait(_runner)
 
 
 def _warm_runner(invoker: Invoker) -> Runner:

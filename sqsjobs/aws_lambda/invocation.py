@@ -55,7 +55,10 @@ class Invocation:
                 del self._pending[record]
             entries: executors.Wave = [(record, self._start_by(record)) for record in wave]
             executors.run(entries, wave[0].is_async, self)
-        return self._acknowledge()
+        try:
+            return self._acknowledge()
+        finally:
+            executors.flush_telemetry(min(self.give_up_at, time.monotonic() + 5))
 
     def finished(
         self, task: Any, disposition: Disposition, seconds: float, report: Report | None

@@ -74,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _show_users_traceback(error: SqsJobsError) -> None:
     if isinstance(error, AppImportError) and error.__cause__:
-        from sqsjobs.core.failure import format_traceback
+        from sqsjobs.tracebacks import format_traceback
 
         click.echo(format_traceback(error.__cause__), err=True, nl=False)
     elif isinstance(error, DefinitionError):

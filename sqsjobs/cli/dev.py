@@ -57,11 +57,15 @@ def dev(ctx: click.Context, port: int | None, app: str | None, flags: Sequence[s
         arguments = ["work", "--processes", "1", *flags, "--queue", ",".join(queues)]
         if ctx.meta["command"]:
             sys.exit(_run_beside_worker(ctx.meta["command"], arguments, queues))
+        from sqsjobs.cli.dashboard import USUAL_PORT as DASHBOARD_PORT
+        from sqsjobs.dashboard.server import in_background
+
         say(f"moto is at {url}. In another terminal, run:\n")
         for name, value in variables.items():
             say(f"export {name}={shlex.quote(value)}", fg="cyan")
-        say("")
-        run_reloading(arguments)
+        with in_background(_free(DASHBOARD_PORT)) as address:
+            say(f"\nThe dashboard is at {address}\n")
+            run_reloading(arguments)
 
 
 def _environment(url: str, app: str | None) -> dict[str, str]:

@@ -11,10 +11,10 @@ from sqsjobs import durations, settings
 from sqsjobs.cli.options import DURATION, QUEUE, json_option, require_jobs, with_app
 from sqsjobs.cli.output import print_json, print_table, say
 from sqsjobs.core import registry
-from sqsjobs.core.failure import format_traceback
 from sqsjobs.envelope import explain
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.job import Job
+from sqsjobs.tracebacks import format_traceback
 
 
 @click.command()

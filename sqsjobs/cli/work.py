@@ -31,7 +31,7 @@ COUNT = click.IntRange(1)
 @click.option("--max-time", type=DURATION, help="Take no more jobs after so long, and exit.")
 @click.option("--max-memory", type=SIZE, help="Replace a process that grows past this (MB).")
 @click.option("--reload", is_flag=True, help="Restart when the code changes.")
-@click.option("--health-port", type=click.IntRange(1, 65535), help="Serve /live and /ready.")
+@click.option("--health-port", type=click.IntRange(1, 65535), help="Serve /live, /ready, /metrics.")
 @click.option("--health-host", default="127.0.0.1", show_default=True)
 @click.option("--schedule", is_flag=True, help="Also dispatch the scheduled jobs.")
 @click.option("--protect-task", is_flag=True, help="On ECS, hold off scale-in while jobs run.")
@@ -93,8 +93,8 @@ def _chores(flags: dict[str, Any]) -> list[Any]:
 
         chores.append(protect_task)
     if flags["health_port"]:
-        from sqsjobs.worker import health
+        from sqsjobs.worker.monitoring import serve_health
 
         address = {"host": flags["health_host"], "port": flags["health_port"]}
-        chores.append(partial(health.serve, **address, pages={}))
+        chores.append(partial(serve_health, **address))
     return chores

@@ -20,6 +20,7 @@ class Released(NamedTuple):
     """It runs again at `envelope.due_at`, with no try spent."""
 
     envelope: Envelope
+    lacking: BaseException | None = None  # what it needs a deploy for
 
 
 class Retry(NamedTuple):
@@ -69,7 +70,7 @@ def _await_deploy(envelope: Envelope, error: BaseException, now: float) -> Outco
         return Failed(envelope, error)
     pause = min(max((now - since) / 4, 5), 60)
     due_at = min(now + pause, since + DEPLOY_WINDOW)
-    return Released(envelope.but(unknown_since=since, due_at=due_at))
+    return Released(envelope.but(unknown_since=since, due_at=due_at), error)
 
 
 def _release(envelope: Envelope, options: Options, due_at: float) -> Outcome:

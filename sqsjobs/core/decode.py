@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from sqsjobs import clock
+from sqsjobs import clock, connections
 from sqsjobs.connections.base import Connection, Message, is_fifo
 from sqsjobs.core import codec, features, fifo, packing, registry
 from sqsjobs.core.signals import Fail, Signal, Unrecognized, Wait
@@ -25,7 +25,7 @@ class Delivery:
     """One message on its way through the core."""
 
     message: Message
-    connection: Connection
+    source: Connection | None  # None: the default one
     watch: Watch
     envelope: Envelope
     cls: type[Job] | None = None
@@ -35,6 +35,11 @@ class Delivery:
     obstacle: Signal | None = None  # why the job cannot run
     started_at: float = 0  # 0: it has not run
     seconds: float = 0
+
+    @property
+    def connection(self) -> Connection:
+        """Opened on first use: a job that succeeds never needs it, nor boto3."""
+        return self.source or connections.get()
 
     def build(self) -> Job:
         """A fresh instance, as it was dispatched."""
@@ -47,7 +52,7 @@ class Delivery:
             raise Unrecognized(unfit) from None
 
 
-def decode(message: Message, connection: Connection, watch: Watch) -> Delivery:
+def decode(message: Message, connection: Connection | None, watch: Watch) -> Delivery:
     try:
         delivery = Delivery(message, connection, watch, open_envelope(message))
     except UnreadableMessage as error:
@@ -96,7 +101,10 @@ def _open_payload(delivery: Delivery) -> Signal | None:
     if delivery.options.encrypted and "key" not in (envelope.packed or ()):
         return Fail(UnreadableMessage(f"{envelope.job} must be encrypted, and this one is not."))
     try:
-        delivery.data = packing.unpack(envelope, delivery.connection)
+        if envelope.packed:
+            delivery.data = packing.unpack(envelope, delivery.connection)
+        else:
+            delivery.data = envelope.data or {}
     except UnreadableMessage as error:
         return Fail(error)
     except ConfigurationError as error:  # a key or the bucket, which the next deploy may bring

@@ -4,7 +4,7 @@ import inspect
 import warnings
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PydanticUserError
 
 from sqsjobs.core import registry
 from sqsjobs.errors import DefinitionError
@@ -38,8 +38,8 @@ class JobClass(type(BaseModel)):  # type: ignore[misc]
             warnings.filterwarnings("ignore", "Field name .* shadows an attribute")
             try:
                 cls = super().__new__(mcs, name, bases, namespace, **keywords)
-            except TypeError as error:
-                if getattr(error, "code", "") == "model-field-missing-annotation":
+            except PydanticUserError as error:
+                if error.code == "model-field-missing-annotation":
                     _refuse_stray_attribute(name, namespace, str(error))
                 raise
         _refuse_colliding_fields(cls)

@@ -1,20 +1,16 @@
 """Writing a failed job to the dead-letter queue, with why it failed."""
 
-import traceback
 from contextlib import suppress
 from uuid import uuid4
 
-from pydantic_core import to_json
-
-from sqsjobs import clock
+from sqsjobs import clock, tracebacks
 from sqsjobs.connections.base import Connection, Message, Outgoing, is_fifo
 from sqsjobs.connections.batches import insist
 from sqsjobs.core import packing
 from sqsjobs.envelope import Envelope, Failure
 from sqsjobs.errors import PayloadError
 
-LONGEST_TEXT, LONGEST_TRACEBACK = 2000, 12_000  # in bytes once escaped; together under HEADROOM / 2
-_OURS = "sqsjobs.", "importlib", "_frozen_importlib"
+LONGEST_TEXT = 2000  # with the traceback, under half of packing.HEADROOM
 
 
 def record(
@@ -43,8 +39,8 @@ def _body(
     for share in (1, 0.1, 0.02):
         failure = Failure(
             type=type(error).__name__,
-            text=_shorten(_text(error), int(LONGEST_TEXT * max(share, 0.1))),
-            traceback=_shorten(format_traceback(error), int(LONGEST_TRACEBACK * share)),
+            text=tracebacks.format_text(error, int(LONGEST_TEXT * max(share, 0.1))),
+            traceback=tracebacks.format_traceback(error, int(tracebacks.LONGEST * share)),
             attempts=envelope.failures + 1,
             at=clock.now(),
             queue=message.queue,
@@ -55,30 +51,3 @@ def _body(
         with suppress(PayloadError):
             return packing.fit(failed, connection, room).dump()
     return message.body
-
-
-def format_traceback(error: BaseException) -> str:
-    """From the user's own code down: the core's frames would only be noise."""
-    trace = error.__traceback__
-    while trace and trace.tb_frame.f_globals.get("__name__", "").startswith(_OURS):
-        trace = trace.tb_next
-    return "".join(traceback.format_exception(type(error), error, trace))
-
-
-def _text(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:
-        return "(its __str__ raised)"
-
-
-def _shorten(text: str, size: int) -> str:
-    """Its start and, mostly, its end, in `size` bytes of escaped JSON."""
-    text = text.encode(errors="backslashreplace").decode()
-    keep = min(len(text), size)
-    while True:
-        cut = f"{text[: keep // 4]}\n[...]\n{text[len(text) - keep * 3 // 4 :]}"
-        shortened = text if keep == len(text) else cut
-        if len(to_json(shortened, ensure_ascii=True)) <= size:
-            return shortened
-        keep = keep * 3 // 4

@@ -26,7 +26,7 @@ class Earlier(NamedTuple):
 
 
 def process(
-    message: Message, connection: Connection, watch: Watch, earlier: Earlier | None = None
+    message: Message, connection: Connection | None, watch: Watch, earlier: Earlier | None = None
 ) -> Disposition:
     """Run the job, in a context of its own, and store its outcome."""
     try:
@@ -37,7 +37,7 @@ def process(
 
 
 def _process(
-    message: Message, connection: Connection, watch: Watch, earlier: Earlier | None
+    message: Message, connection: Connection | None, watch: Watch, earlier: Earlier | None
 ) -> Disposition:
     delivery = decode(message, connection, watch)
     happened = (earlier and _recount(delivery, earlier)) or delivery.obstacle

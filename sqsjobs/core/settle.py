@@ -11,7 +11,6 @@ from sqsjobs.core import failure, fifo, packing, send
 from sqsjobs.core.decide import Done, Failed, Outcome, Released, Retry
 from sqsjobs.core.decode import Delivery, open_envelope
 from sqsjobs.core.run import run_failed_hook
-from sqsjobs.core.signals import Unrecognized
 from sqsjobs.envelope import Envelope
 from sqsjobs.errors import CannotWait, ServiceError, SqsJobsError, UnreadableMessage
 from sqsjobs.logs import log, log_job
@@ -62,10 +61,11 @@ def conclude(delivery: Delivery, outcome: Done | Failed) -> None:
 
 def announce(delivery: Delivery, outcome: Outcome) -> None:
     envelope, message = delivery.envelope, delivery.message
-    if isinstance(outcome, Released) and not delivery.started_at:  # it has only gone round
-        if isinstance(delivery.obstacle, Unrecognized):
-            log.warning("Job %s waits for a deploy. %s", envelope.id, delivery.obstacle.error)
-        return
+    if isinstance(outcome, Released):
+        if outcome.lacking:
+            log.warning("Job %s waits for a deploy. %s", envelope.id, outcome.lacking)
+        if not delivery.started_at:  # it has only gone round
+            return
     due_at = envelope.due_at or envelope.queued_at or message.sent_at
     waits = isinstance(outcome, Retry | Released)
     event = _EVENTS[type(outcome)](

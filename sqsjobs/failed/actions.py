@@ -73,7 +73,7 @@ def _act(ids: Sequence[Ids], filters: Filters, progress: Progress | None, action
     queues = _queues(filters) or list(
         dict.fromkeys(registry.queues() + [o.queue for o in chosen if isinstance(o, FailedJob)])
     )
-    connection, found, matches = connections.get(), Found(), _matcher(filters)
+    connection, found, matches = connections.get(), Found(), matcher(filters)
     for dead_letters, sources in sources_by_dead_letters(connection, queues).items():
         with Scan(connection, dead_letters, sources, progress) as scan:
             jobs = [j for j in scan.gather() if (not ids or j.id.lower() in wanted) and matches(j)]
@@ -98,7 +98,7 @@ def _queues(filters: Filters) -> list[str]:
         raise ConfigurationError(f"{error}.") from None
 
 
-def _matcher(filters: Filters) -> Callable[[FailedJob], bool]:
+def matcher(filters: Filters) -> Callable[[FailedJob], bool]:
     queues = set(map(short_name, _queues(filters)))
     job, error = filters.get("job") or "*", filters.get("error") or ""
     name = (job if isinstance(job, str) else registry.name_of(job)).strip().lower()

@@ -69,17 +69,20 @@ class FailedJob:
         return packing.unpack(self.envelope, self.connection)
 
     def masked_data(self) -> dict[str, Any] | str:
-        """The fields for showing: those that the class declares secret are hidden."""
+        """The fields for showing: only those that the class knows, and not as secrets."""
         if "key" in (self.envelope.packed or ()):
             return "(encrypted)"
         try:
             data = self.data
         except UnreadableMessage as error:
             return f"({error})"
-        cls = registry.find(self.job)
-        fields = cls.model_fields if cls else {}
-        secret = {name for name, about in fields.items() if _holds_secret(about.annotation, set())}
-        return {name: MASK if name in secret else value for name, value in data.items()}
+        if self.job == UNREADABLE:
+            return data
+        fields = cls.model_fields if (cls := registry.find(self.job)) else {}
+        plain = {
+            name for name, about in fields.items() if not _holds_secret(about.annotation, set())
+        }
+        return {name: value if name in plain else MASK for name, value in data.items()}
 
     def summary(self) -> dict[str, Any]:
         names = "id", "job", "queue", "group", "batch", "error", "attempts"

@@ -1,6 +1,6 @@
 """Creating, measuring and emptying queues."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -40,14 +40,17 @@ def provision(queues: Sequence[str] = ()) -> Iterator[Provisioned]:
 
 
 def status(queues: Sequence[str] = ()) -> list[Status]:
-    connection, paused, found = connections.get(), [], []
+    paused = []
     with suppress(SqsJobsError):  # the counts need no store
         paused = controls.read().paused
-    for queue in queues or registry.queues():
-        info, failed = connection.describe(queue), None
-        if info.dead_letters:
-            dead = connection.describe(info.dead_letters)
-            failed = dead.visible + dead.in_flight
-        counts = info.visible, info.in_flight, info.delayed, failed
-        found.append(Status(short_name(queue), *counts, paused=full_name(queue) in paused))
-    return found
+    return [measure(queue, paused) for queue in queues or registry.queues()]
+
+
+def measure(queue: str, paused: Collection[str] = ()) -> Status:
+    connection = connections.get()
+    info, failed = connection.describe(queue), None
+    if info.dead_letters:
+        dead = connection.describe(info.dead_letters)
+        failed = dead.visible + dead.in_flight
+    counts = info.visible, info.in_flight, info.delayed, failed
+    return Status(short_name(queue), *counts, paused=full_name(queue) in paused)

@@ -14,7 +14,7 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from sqsjobs import connections, errors, events, logs, settings
+from sqsjobs import errors, events, logs, settings, telemetry
 from sqsjobs.connections.base import Message
 from sqsjobs.core import registry
 from sqsjobs.core.process import Earlier, process
@@ -84,6 +84,10 @@ class Child:
     def _on_environ(self, variables: dict[str, str]) -> None:
         os.environ.update(variables)
 
+    def _on_flush(self) -> None:
+        telemetry.flush()
+        self.tell("flushed")
+
     def _on_exit(self) -> None:
         self._main.put(None)
 
@@ -106,7 +110,7 @@ class Child:
             Slot.on_main_thread = slot
         try:
             earlier = _earlier(*past) if past else None
-            hide_for, trouble = process(Message(*fields), connections.get(), slot, earlier)
+            hide_for, trouble = process(Message(*fields), None, slot, earlier)
         except (Abandoned, errors.JobTimeout, Interrupted) as stop:
             self._closed = True
             return self.tell("stopped", ticket, str(stop) if isinstance(stop, Abandoned) else "")
@@ -146,6 +150,7 @@ def _set_up(configured: dict[str, Any], defaults: dict[str, Any], terminal: bool
     registry.load_app()
     settings.configure(**configured)  # the command line outranks the app's own configure()
     logs.install(terminal)
+    telemetry.start()
 
 
 def _earlier(checkpoint: Any, verdict: Frame | None) -> Earlier:

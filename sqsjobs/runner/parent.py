@@ -37,6 +37,7 @@ class Runner:
         self.ready = False
         self.closed = False  # it takes no more work
         self.dead = False
+        self.flushing = False  # it is sending its telemetry
         self.finished_at = -inf
         self._reader, self._now = Reader(self.process.socket), time.monotonic()
         self._outbox: list[Frame] = [("setup", setup, patience, max_memory)]
@@ -174,6 +175,9 @@ class Runner:
 
     def _on_ready(self) -> None:
         self.ready = True
+
+    def _on_flushed(self) -> None:
+        self.flushing = False
 
     def _on_running(self, ticket: int, timeout: float) -> None:
         self._enter(ticket, "running", timeout)

@@ -7,11 +7,11 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from sqsjobs.core.failure import format_traceback
 from sqsjobs.core.signals import Abandoned
 from sqsjobs.core.watch import Watch
 from sqsjobs.errors import JobTimeout
 from sqsjobs.logs import OUTCOMES
+from sqsjobs.tracebacks import format_traceback
 
 if TYPE_CHECKING:
     from sqsjobs.core.decode import Delivery

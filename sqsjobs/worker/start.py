@@ -8,7 +8,7 @@ from sqsjobs import connections, logs
 from sqsjobs.connections.base import is_fifo, short_name
 from sqsjobs.core import fifo
 from sqsjobs.errors import ConfigurationError
-from sqsjobs.worker import chores
+from sqsjobs.worker import chores, monitoring
 from sqsjobs.worker.config import Config
 from sqsjobs.worker.supervisor import Chore, Supervisor
 
@@ -36,6 +36,7 @@ def work(config: Config, extra_chores: Iterable[Chore] = ()) -> None:
     async def supervise() -> None:
         supervisor = Supervisor(config, connection)
         gc.freeze()  # or each full collection would walk all of boto3's models
-        await supervisor.run([chores.obey_controls, chores.sweep_failed_jobs, *extra_chores])
+        usual = chores.obey_controls, chores.sweep_failed_jobs, monitoring.heartbeat
+        await supervisor.run([*usual, *extra_chores])
 
     asyncio.run(supervise())

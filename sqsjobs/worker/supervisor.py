@@ -43,6 +43,8 @@ class Supervisor:
         self.backlog = Backlog(config.queues)
         self.pool = Pool(config, self, self.wake)
         self.observers: list[Callable[[str, Report], None]] = []  # given the queue and each run
+        self.may_start: Callable[[], bool] = lambda: True  # asked while a job waits for its turn
+        self.on_hold = False  # it takes no new work for now
         self.stopping = False
         self.signalled = False
         self.jobs_run = 0
@@ -152,12 +154,13 @@ class Supervisor:
     def _advance(self) -> None:
         self._woken, now = False, time.monotonic()
         budget = self.config.max_jobs - self.jobs_run - self.pool.load
-        if self.stopping or self._solo or self.intake.any_paused:
+        if self._takes_nothing or self.intake.any_paused:
             self._shed(self._is_unwanted)
-        self.pool.place(self.backlog, budget, now)
+        if (self.backlog.ready or self.backlog.urgent) and (self.stopping or self.may_start()):
+            self.pool.place(self.backlog, budget, now)
         self.pool.flush()
         self.leases.flush(now)
-        if not (self.stopping or self._solo or self.backlog.urgent):
+        if not (self._takes_nothing or self.backlog.urgent):
             self._refill(now)
 
     def _refill(self, now: float) -> None:
@@ -205,8 +208,12 @@ class Supervisor:
     def _is_stalled(self, now: float) -> bool:
         return now - self._settled_at > STALE_WHEN_STALLED and not self.pool.free_slots()
 
+    @property
+    def _takes_nothing(self) -> bool:
+        return self.stopping or self.on_hold or self._solo is not None
+
     def _is_unwanted(self, task: Task) -> bool:
-        return self.stopping or bool(self._solo) or self.intake.sources[task.message.queue].paused
+        return self._takes_nothing or self.intake.sources[task.message.queue].paused
 
     # Letting messages go.
 
@@ -241,9 +248,10 @@ class Supervisor:
         behind = self.backlog.cut(task)
         for each in behind:
             self.leases.end(each, 0)
-        if wait and task.message.receives >= WORN_RECEIVES:
+        if task.message.receives >= WORN_RECEIVES:
             # Each round costs those behind it a receive too, unless they are left on the queue.
-            self.intake.sources[task.message.queue].singly_until = time.monotonic() + 20 * wait
+            source = self.intake.sources[task.message.queue]
+            source.singly_until = max(source.singly_until, time.monotonic() + 20 * (wait + 1))
 
     # Faults and signals.
 

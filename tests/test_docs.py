@@ -1,0 +1,66 @@
+"""The docs' examples run, their links lead somewhere, and their commands exist."""
+
+import inspect
+import logging
+import re
+import sys
+import types
+
+import click
+import pytest
+
+from sqsjobs import events, testing
+from sqsjobs.cli import cli
+from tests.support.site import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"(?:<!-- from: (\S+) -->\n+)?^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@each_page
+def test_examples_run(page, monkeypatch, request):
+    """In order, as one module, and then the tests that they define."""
+    module = types.ModuleType(f"docs_{page.stem.lower().replace('-', '_')}")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setattr(events, "_listeners", list(events._listeners))
+    monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))
+    with testing.fake():
+        for source, code in BLOCK.findall(page.read_text()):
+            if source:  # an excerpt of a file that other tests run
+                assert code.strip() in (ROOT / source).read_text()
+            else:
+                exec(compile(code, str(page), "exec"), vars(module))
+    for name, test in list(vars(module).items()):
+        if name.startswith("test_"):
+            with testing.fake() as jobs:
+                wanted = inspect.signature(test).parameters
+                test(
+                    *(jobs if each == "jobs" else request.getfixturevalue(each) for each in wanted)
+                )
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+@each_page
+def test_commands_and_flags_exist(page):
+    for line in re.findall(r"(?:^|`|\$ )sqsjobs ([a-z][^`\n#]*)", page.read_text(), re.MULTILINE):
+        command, words = cli, line.partition(" -- ")[0].split()
+        if f"\nsqsjobs {line}" in re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL):
+            continue  # a sentence about sqsjobs
+        while isinstance(command, click.Group) and words:
+            command = command.get_command(click.Context(command), words.pop(0))
+            assert command, line
+        flags = {flag for param in command.params for flag in param.opts}
+        assert command.name == "dev" or set(re.findall(r"--[a-z-]+", " ".join(words))) <= flags, (
+            line
+        )
