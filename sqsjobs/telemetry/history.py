@@ -3,7 +3,7 @@
 So reading it costs the same however many workers there are.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from sqsjobs import clock, connections, settings, stores
 from sqsjobs.connections.base import DAY, short_name
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.stores.base import Store
-from sqsjobs.telemetry.tally import Tally
+from sqsjobs.telemetry.tally import OUTCOMES, Tally
 
 KEPT_FOR = DAY + 3600
 
@@ -23,6 +23,11 @@ class Minute(NamedTuple):
     number: int  # since 1970
     runs: list[list[Any]]  # for Tally.absorb
     waiting: dict[str, int]  # by queue
+
+    def outcomes(self) -> Iterator[tuple[str, int]]:
+        """An outcome and its count, for each job."""
+        for row in self.runs:
+            yield from zip(OUTCOMES, row[2], strict=False)
 
 
 def this_minute() -> int:

@@ -22,6 +22,10 @@ class Worker(NamedTuple):
     started_at: float
     seen_at: float
 
+    @property
+    def slots(self) -> int:
+        return self.processes * self.concurrency
+
 
 def sign_in(id: str, worker: Worker) -> None:
     stores.get(_NEEDED_FOR).put((_folder(), id), worker._asdict(), MISSING_AFTER)

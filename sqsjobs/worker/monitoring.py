@@ -10,7 +10,6 @@ from functools import partial
 from uuid import uuid4
 
 from sqsjobs import clock, stores
-from sqsjobs.connections.base import short_name
 from sqsjobs.errors import SqsJobsError, StoreMissing
 from sqsjobs.logs import log
 from sqsjobs.telemetry import history, prometheus, roster
@@ -84,7 +83,7 @@ class _Heart:
         return roster.Worker(
             host=socket.gethostname(),
             pid=os.getpid(),
-            queues=[short_name(queue) for queue in config.queues],
+            queues=list(config.queues),
             status=health.status(worker),
             processes=config.processes,
             concurrency=config.concurrency,

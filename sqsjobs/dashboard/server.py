@@ -1,0 +1,33 @@
+"""Serving the dashboard on loopback, for `sqsjobs dashboard` and `sqsjobs dev`."""
+
+import socket
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from sqsjobs.dashboard.app import create_app
+from sqsjobs.errors import ConfigurationError
+
+try:
+    import uvicorn
+except ModuleNotFoundError as error:
+    raise ConfigurationError(f"{error}. Install sqsjobs with its [dashboard] extra.") from None
+
+
+@contextmanager
+def in_background(port: int, queues: Sequence[str] = ()) -> Iterator[str]:
+    """Yields the address. Port 0 is any that is free."""
+    app = create_app(authorize=lambda request: True, queues=queues)
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError:
+        raise ConfigurationError(f"Cannot listen on port {port}. Choose another --port.") from None
+    with listener:
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()  # a retry that is under way finishes first
