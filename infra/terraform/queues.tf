@@ -1,0 +1,69 @@
+locals {
+  queues = {
+    for queue in var.queues : queue => {
+      fifo   = endswith(queue, ".fifo")
+      name   = "${var.prefix}${queue}"
+      failed = "${var.prefix}${trimsuffix(queue, ".fifo")}-failed${endswith(queue, ".fifo") ? ".fifo" : ""}"
+    }
+  }
+}
+
+resource "aws_sqs_queue" "jobs" {
+  for_each = local.queues
+
+  name                      = each.value.name
+  fifo_queue                = each.value.fifo
+  max_message_size          = 1048576
+  message_retention_seconds = 604800
+  sqs_managed_sse_enabled   = true
+
+  # Time for Lambda to retry a throttled batch. Workers set their own leases.
+  visibility_timeout_seconds = 6 * try(var.lambda.timeout, 120)
+
+  redrive_policy = jsonencode({
+    deadLetterTargetArn = format(local.arn, "sqs", aws_sqs_queue.failed[each.key].name)
+    maxReceiveCount     = each.value.fifo ? 1000 : 10 # on FIFO every wait costs a receive
+  })
+}
+
+resource "aws_sqs_queue" "failed" {
+  for_each = local.queues
+
+  name                      = each.value.failed
+  fifo_queue                = each.value.fifo
+  max_message_size          = 1048576
+  message_retention_seconds = 1209600
+  sqs_managed_sse_enabled   = true
+}
+
+resource "aws_cloudwatch_metric_alarm" "failed" {
+  for_each = local.queues
+
+  alarm_name          = "${each.value.name} has failed jobs"
+  namespace           = "AWS/SQS"
+  metric_name         = "ApproximateNumberOfMessagesVisible"
+  dimensions          = { QueueName = each.value.failed }
+  statistic           = "Maximum"
+  period              = 300
+  evaluation_periods  = 1
+  comparison_operator = "GreaterThanThreshold"
+  threshold           = 0
+  treat_missing_data  = "ignore" # an idle queue stops reporting, with or without failed jobs in it
+  alarm_actions       = var.alarm_actions
+}
+
+resource "aws_cloudwatch_metric_alarm" "age" {
+  for_each = local.queues
+
+  alarm_name          = "${each.value.name} is behind"
+  namespace           = "AWS/SQS"
+  metric_name         = "ApproximateAgeOfOldestMessage"
+  dimensions          = { QueueName = each.value.name }
+  statistic           = "Maximum"
+  period              = 300
+  evaluation_periods  = 1
+  comparison_operator = "GreaterThanThreshold"
+  threshold           = var.max_age
+  treat_missing_data  = "ignore"
+  alarm_actions       = var.alarm_actions
+}

@@ -1,0 +1,32 @@
+"""`sqsjobs doctor`: what in the setup would lose jobs or hold them up. It only reads."""
+
+from collections.abc import Iterator, Sequence
+
+from sqsjobs import connections, settings, stores
+from sqsjobs.connections.base import full_name, is_fifo
+from sqsjobs.connections.s3 import S3Bucket
+from sqsjobs.connections.sqs import SqsConnection
+from sqsjobs.core import registry
+from sqsjobs.operations.doctor.findings import Finding, examined
+from sqsjobs.operations.doctor.functions import examine_functions
+from sqsjobs.operations.doctor.queues import queue_faults
+from sqsjobs.operations.doctor.storage import bucket_faults, store_faults
+
+__all__ = ["Finding", "examine"]
+
+
+def examine(queues: Sequence[str] = ()) -> Iterator[Finding]:
+    """At least one finding for each queue, the store, the bucket and each function."""
+    current = settings.current()
+    targets = [(current.connection, queue) for queue in queues] or registry.destinations()
+    on_sqs = []
+    for name, queue in targets:
+        connection = connections.get(name)
+        yield from examined("queue", full_name(queue), queue_faults(connection, queue))
+        if isinstance(connection, SqsConnection):
+            on_sqs.append((connection, queue))
+    store = stores.location().partition("://")[0]  # a URL may hold a password
+    yield from examined("store", store, store_faults([q for _, q in targets if is_fifo(q)]))
+    if on_sqs and current.bucket:
+        yield from examined("bucket", current.bucket, bucket_faults(S3Bucket(current.bucket)))
+    yield from examine_functions(on_sqs)

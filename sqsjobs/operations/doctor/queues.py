@@ -1,0 +1,89 @@
+"""The faults of a queue and its dead-letter queue."""
+
+import json
+from collections.abc import Iterator
+from shlex import quote
+
+from sqsjobs.connections.base import (
+    DAY,
+    MAX_BYTES,
+    Connection,
+    QueueInfo,
+    full_name,
+    is_fifo,
+    redrive_after,
+)
+from sqsjobs.connections.sqs import DEAD_LETTER_RETENTION, RETENTION, SqsConnection
+from sqsjobs.core import fifo
+from sqsjobs.durations import show
+from sqsjobs.errors import QueueNotFound
+from sqsjobs.operations.doctor.findings import Fault
+
+LEAST_RECEIVES = 5  # AWS's own advice for a queue that feeds Lambda
+LEAST_RETENTION = 4 * DAY  # a long weekend, and SQS's default
+
+
+def queue_faults(connection: Connection, queue: str) -> Iterator[Fault]:
+    info = connection.describe(queue)
+    if not isinstance(connection, SqsConnection):
+        return  # it answers, and has no settings
+    if info.retention < LEAST_RETENTION:
+        yield Fault(
+            f"Its retention is {show(info.retention)}. A job that waits longer is deleted.",
+            setting(connection, queue, MessageRetentionPeriod=RETENTION),
+        )
+    if info.max_bytes < MAX_BYTES:
+        yield Fault(
+            f"Its maximum message size is {info.max_bytes:,} bytes, so larger jobs do not fit.",
+            setting(connection, queue, MaximumMessageSize=MAX_BYTES),
+        )
+    dead_letters = connection.dead_letters(queue)
+    if info.max_receives < (fifo.LEAST_RECEIVES if is_fifo(queue) else LEAST_RECEIVES):
+        policy = {"deadLetterTargetArn": dead_letters, "maxReceiveCount": redrive_after(queue)}
+        yield Fault(
+            f"Its maxReceiveCount is {info.max_receives}. Throttling, deploys and waits on FIFO "
+            "all count as receives, so jobs would be dead-lettered without having failed.",
+            setting(connection, queue, RedrivePolicy=json.dumps(policy)),
+        )
+    yield from _dead_letter_faults(connection, dead_letters, info)
+
+
+def setting(connection: SqsConnection, queue: str, **attributes: object) -> str:
+    """The command that sets a queue's attributes."""
+    url, region = connection.address(queue)
+    changes = json.dumps({name: str(value) for name, value in attributes.items()})
+    where = f"--queue-url {quote(url)}" + (f" --region {region}" if region else "")
+    return f"Run: aws sqs set-queue-attributes {where} --attributes {quote(changes)}"
+
+
+def _dead_letter_faults(
+    connection: SqsConnection, queue: str, source: QueueInfo
+) -> Iterator[Fault]:
+    its = f"Its dead-letter queue, {full_name(queue)},"
+    try:
+        info = connection.describe(queue)
+    except QueueNotFound:
+        wanted = f"MessageRetentionPeriod={DEAD_LETTER_RETENTION}"
+        yield Fault(
+            f"{its} does not exist, so failed jobs have nowhere to go.",
+            f"Run: aws sqs create-queue --queue-name {full_name(queue)} --attributes {wanted}"
+            + (",FifoQueue=true" if is_fifo(queue) else ""),
+        )
+        return
+    if info.retention < DEAD_LETTER_RETENTION:
+        yield Fault(
+            f"{its} has a retention of {show(info.retention)}, "
+            "so failed jobs can expire between sweeps.",
+            setting(connection, queue, MessageRetentionPeriod=DEAD_LETTER_RETENTION),
+        )
+    if info.max_bytes < source.max_bytes:
+        yield Fault(
+            f"{its} has a maximum message size of {info.max_bytes:,} bytes, "
+            "so a large job's failure does not fit.",
+            setting(connection, queue, MaximumMessageSize=MAX_BYTES),
+        )
+    if info.dead_letters:
+        yield Fault(
+            f"{its} has a redrive policy of its own, so listing failed jobs would move them away.",
+            setting(connection, queue, RedrivePolicy=""),
+        )
