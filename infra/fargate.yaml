@@ -56,7 +56,7 @@ Parameters:
     Default: 10
     MinValue: 1
   BacklogPerTask:
-    Description: How many waiting and running jobs one task should have.
+    Description: How many waiting and running jobs of one queue a task should have.
     Type: Number
     Default: 100
     MinValue: 1
@@ -175,10 +175,12 @@ Resources:
       MinCapacity: !Ref MinTasks
       MaxCapacity: !Ref MaxTasks
 
+  # The service grows if any queue asks for that, and shrinks only if all do.
+
   OnBacklog:
     Type: AWS::ApplicationAutoScaling::ScalingPolicy
     Properties:
-      PolicyName: backlog-per-task
+      PolicyName: backlog-of-default
       PolicyType: TargetTrackingScaling
       ScalingTargetId: !Ref Scaling
       TargetTrackingScalingPolicyConfiguration:
@@ -187,9 +189,23 @@ Resources:
         ScaleInCooldown: 300
         CustomizedMetricSpecification:
           Metrics: # Running jobs count too, or a busy service would look idle.
-            - Id: backlog_per_task
-              Expression: (running0 + waiting0 + running1 + waiting1) / tasks
-              ReturnData: true
+            - {Id: backlog, Expression: (waiting + running) / tasks, ReturnData: true}
+            - Id: waiting
+              ReturnData: false
+              MetricStat:
+                Stat: Average
+                Metric:
+                  Namespace: AWS/SQS
+                  MetricName: ApproximateNumberOfMessagesVisible
+                  Dimensions: [{Name: QueueName, Value: !Sub "${Prefix}default"}]
+            - Id: running
+              ReturnData: false
+              MetricStat:
+                Stat: Average
+                Metric:
+                  Namespace: AWS/SQS
+                  MetricName: ApproximateNumberOfMessagesNotVisible
+                  Dimensions: [{Name: QueueName, Value: !Sub "${Prefix}default"}]
             - Id: tasks
               ReturnData: false
               MetricStat:
@@ -200,23 +216,21 @@ Resources:
                   Dimensions:
                     - {Name: ClusterName, Value: !Ref Cluster}
                     - {Name: ServiceName, Value: !GetAtt Service.Name}
-            - Id: waiting0
-              ReturnData: false
-              MetricStat:
-                Stat: Average
-                Metric:
-                  Namespace: AWS/SQS
-                  MetricName: ApproximateNumberOfMessagesVisible
-                  Dimensions: [{Name: QueueName, Value: !Sub "${Prefix}default"}]
-            - Id: running0
-              ReturnData: false
-              MetricStat:
-                Stat: Average
-                Metric:
-                  Namespace: AWS/SQS
-                  MetricName: ApproximateNumberOfMessagesNotVisible
-                  Dimensions: [{Name: QueueName, Value: !Sub "${Prefix}default"}]
-            - Id: waiting1
+
+  OnFifoBacklog:
+    Type: AWS::ApplicationAutoScaling::ScalingPolicy
+    Properties:
+      PolicyName: backlog-of-default.fifo
+      PolicyType: TargetTrackingScaling
+      ScalingTargetId: !Ref Scaling
+      TargetTrackingScalingPolicyConfiguration:
+        TargetValue: !Ref BacklogPerTask
+        ScaleOutCooldown: 60
+        ScaleInCooldown: 300
+        CustomizedMetricSpecification:
+          Metrics:
+            - {Id: backlog, Expression: (waiting + running) / tasks, ReturnData: true}
+            - Id: waiting
               ReturnData: false
               MetricStat:
                 Stat: Average
@@ -224,7 +238,7 @@ Resources:
                   Namespace: AWS/SQS
                   MetricName: ApproximateNumberOfMessagesVisible
                   Dimensions: [{Name: QueueName, Value: !Sub "${Prefix}default.fifo"}]
-            - Id: running1
+            - Id: running
               ReturnData: false
               MetricStat:
                 Stat: Average
@@ -232,6 +246,16 @@ Resources:
                   Namespace: AWS/SQS
                   MetricName: ApproximateNumberOfMessagesNotVisible
                   Dimensions: [{Name: QueueName, Value: !Sub "${Prefix}default.fifo"}]
+            - Id: tasks
+              ReturnData: false
+              MetricStat:
+                Stat: Average
+                Metric:
+                  Namespace: ECS/ContainerInsights
+                  MetricName: RunningTaskCount
+                  Dimensions:
+                    - {Name: ClusterName, Value: !Ref Cluster}
+                    - {Name: ServiceName, Value: !GetAtt Service.Name}
 
 Outputs:
   TaskRole:

@@ -39,9 +39,9 @@ def main() -> None:
         for path in given.code:
             add(path, folder)
         # Lambda cannot write bytecode, so without this every cold start would compile it anew.
-        # A zip file's times are too coarse to validate it by.
-        unchecked = PycInvalidationMode.UNCHECKED_HASH
-        compileall.compile_dir(folder, ddir="/var/task", quiet=2, invalidation_mode=unchecked)
+        # It is validated by hash, since the zip file keeps no dates.
+        by_hash = PycInvalidationMode.CHECKED_HASH
+        compileall.compile_dir(folder, ddir="/var/task", quiet=2, invalidation_mode=by_hash)
         archive(folder, given.output)
     size = given.output.stat().st_size / 2**20
     print(f"Built {given.output} ({size:.0f} MiB) for {RUNTIME} on {given.arch}.")

@@ -182,18 +182,13 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
-            Action:
-              - sqs:ChangeMessageVisibility
-              - sqs:DeleteMessage
-              - sqs:GetQueueAttributes
-              - sqs:GetQueueUrl
-              - sqs:ReceiveMessage
-              - sqs:SendMessage
-            Resource:
-              - !GetAtt Queue.Arn
-              - !GetAtt FifoQueue.Arn
-              - !GetAtt FailedQueue.Arn
-              - !GetAtt FailedFifoQueue.Arn
+            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes,
+                     sqs:ReceiveMessage, sqs:SendMessage]
+            Resource: [!GetAtt Queue.Arn, !GetAtt FailedQueue.Arn,
+                       !GetAtt FifoQueue.Arn, !GetAtt FailedFifoQueue.Arn]
+          - Effect: Allow
+            Action: [sqs:GetQueueUrl]
+            Resource: [!GetAtt Queue.Arn, !GetAtt FifoQueue.Arn]
           - Effect: Allow
             Action: [dynamodb:DeleteItem, dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
             Resource: [!GetAtt Table.Arn]
@@ -215,21 +210,12 @@ Resources:
             Action: [sqs:GetQueueAttributes, sqs:GetQueueUrl, sqs:PurgeQueue, sqs:SendMessage]
             Resource: [!GetAtt Queue.Arn, !GetAtt FifoQueue.Arn]
           - Effect: Allow
-            Action:
-              - sqs:ChangeMessageVisibility
-              - sqs:DeleteMessage
-              - sqs:GetQueueAttributes
-              - sqs:ReceiveMessage
-              - sqs:SendMessage
+            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes,
+                     sqs:ReceiveMessage, sqs:SendMessage]
             Resource: [!GetAtt FailedQueue.Arn, !GetAtt FailedFifoQueue.Arn]
           - Effect: Allow
-            Action:
-              - dynamodb:DeleteItem
-              - dynamodb:DescribeTable
-              - dynamodb:DescribeTimeToLive
-              - dynamodb:GetItem
-              - dynamodb:PutItem
-              - dynamodb:Query
+            Action: [dynamodb:DeleteItem, dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query,
+                     dynamodb:DescribeTable, dynamodb:DescribeTimeToLive]
             Resource: [!GetAtt Table.Arn]
           - Effect: Allow
             Action: [s3:GetObject, s3:PutObject]
@@ -238,10 +224,8 @@ Resources:
             Action: [s3:GetLifecycleConfiguration, s3:ListBucket]
             Resource: [!GetAtt Bucket.Arn]
           - Effect: Allow
-            Action:
-              - lambda:GetFunctionConcurrency
-              - lambda:GetFunctionConfiguration
-              - lambda:GetFunctionRecursionConfig
+            Action: [lambda:GetFunctionConcurrency, lambda:GetFunctionConfiguration,
+                     lambda:GetFunctionRecursionConfig]
             Resource:
               - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${Prefix}sqsjobs
           - Effect: Allow
@@ -388,3 +372,7 @@ Outputs:
   OperatorPolicy:
     Value: !Ref OperatorPolicy
     Export: {Name: !Sub "${AWS::StackName}-OperatorPolicy"}
+  FunctionRole:
+    Description: Attach to it what your jobs need.
+    Condition: OnLambda
+    Value: !Ref FunctionRole

@@ -1,24 +1,5 @@
 locals {
   on_fargate = var.fargate == null ? 0 : 1
-
-  # Running jobs count too, or a busy service would look idle.
-  counted = { waiting = "Visible", running = "NotVisible" }
-  backlog = flatten([
-    for index, queue in var.queues : [
-      for state, metric in local.counted : {
-        id         = "${state}${index}"
-        namespace  = "AWS/SQS"
-        name       = "ApproximateNumberOfMessages${metric}"
-        dimensions = { QueueName = local.queues[queue].name }
-      }
-    ]
-  ])
-  tasks = {
-    id         = "tasks"
-    namespace  = "ECS/ContainerInsights"
-    name       = "RunningTaskCount"
-    dimensions = { ClusterName = local.name, ServiceName = "worker" }
-  }
 }
 
 resource "aws_ecs_cluster" "workers" {
@@ -136,7 +117,7 @@ resource "aws_ecs_task_definition" "worker" {
 resource "aws_ecs_service" "worker" {
   count = local.on_fargate
 
-  name            = local.tasks.dimensions.ServiceName
+  name            = "worker"
   cluster         = aws_ecs_cluster.workers[0].arn
   task_definition = aws_ecs_task_definition.worker[0].arn
   launch_type     = "FARGATE"
@@ -175,10 +156,11 @@ resource "aws_appautoscaling_target" "workers" {
   max_capacity       = var.fargate.max_tasks
 }
 
+# The service grows if any queue asks for that, and shrinks only if all do.
 resource "aws_appautoscaling_policy" "backlog" {
-  count = local.on_fargate
+  for_each = var.fargate == null ? {} : local.queues
 
-  name               = "backlog-per-task"
+  name               = "backlog-of-${each.key}"
   policy_type        = "TargetTrackingScaling"
   service_namespace  = aws_appautoscaling_target.workers[0].service_namespace
   scalable_dimension = aws_appautoscaling_target.workers[0].scalable_dimension
@@ -190,17 +172,34 @@ resource "aws_appautoscaling_policy" "backlog" {
     scale_in_cooldown  = 300
 
     customized_metric_specification {
+      # Running jobs count too, or a busy service would look idle.
       metrics {
-        id          = "backlog_per_task"
-        expression  = "(${join(" + ", local.backlog[*].id)}) / tasks"
+        id          = "backlog"
+        expression  = "(waiting + running) / tasks"
         return_data = true
       }
 
       dynamic "metrics" {
-        for_each = concat(local.backlog, [local.tasks])
+        for_each = {
+          waiting = {
+            namespace  = "AWS/SQS"
+            name       = "ApproximateNumberOfMessagesVisible"
+            dimensions = { QueueName = each.value.name }
+          }
+          running = {
+            namespace  = "AWS/SQS"
+            name       = "ApproximateNumberOfMessagesNotVisible"
+            dimensions = { QueueName = each.value.name }
+          }
+          tasks = {
+            namespace  = "ECS/ContainerInsights"
+            name       = "RunningTaskCount"
+            dimensions = { ClusterName = local.name, ServiceName = aws_ecs_service.worker[0].name }
+          }
+        }
 
         content {
-          id          = metrics.value.id
+          id          = metrics.key
           return_data = false
 
           metric_stat {

@@ -16,10 +16,8 @@ locals {
       { Action = ["s3:PutObject"], Resource = [local.objects_arn] },
     ]
     worker = [
-      {
-        Action   = concat(local.send, local.consume, ["sqs:GetQueueUrl"])
-        Resource = concat(local.queue_arns, local.failed_arns)
-      },
+      { Action = concat(local.send, local.consume), Resource = concat(local.queue_arns, local.failed_arns) },
+      { Action = ["sqs:GetQueueUrl"], Resource = local.queue_arns },
       { Action = local.use_store, Resource = [local.table_arn] },
       { Action = ["s3:GetObject", "s3:PutObject"], Resource = [local.objects_arn] },
       # Without this, S3 reports a missing object as a denial.

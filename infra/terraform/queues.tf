@@ -24,6 +24,10 @@ resource "aws_sqs_queue" "jobs" {
     deadLetterTargetArn = format(local.arn, "sqs", aws_sqs_queue.failed[each.key].name)
     maxReceiveCount     = each.value.fifo ? 1000 : 10 # on FIFO every wait costs a receive
   })
+
+  lifecycle {
+    prevent_destroy = true # or a new prefix would delete the jobs
+  }
 }
 
 resource "aws_sqs_queue" "failed" {
@@ -34,6 +38,10 @@ resource "aws_sqs_queue" "failed" {
   max_message_size          = 1048576
   message_retention_seconds = 1209600
   sqs_managed_sse_enabled   = true
+
+  lifecycle {
+    prevent_destroy = true
+  }
 }
 
 resource "aws_cloudwatch_metric_alarm" "failed" {

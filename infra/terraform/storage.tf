@@ -22,6 +22,10 @@ resource "aws_dynamodb_table" "store" {
   server_side_encryption {
     enabled = true
   }
+
+  lifecycle {
+    prevent_destroy = true
+  }
 }
 
 resource "aws_s3_bucket" "payloads" {

@@ -33,7 +33,8 @@ def doctor(queues: tuple[str, ...], as_json: bool) -> None:
             say(f"{kind} {name}")
             for line in filter(None, (problem, fix)):
                 say(f"{'':<10}{line}")
-        say(f"\n{counts['problem'] or 'No'} problem(s) found.", bold=True)
+        unchecked = f" {counts['unchecked']} check(s) could not be made." * ("unchecked" in counts)
+        say(f"\n{counts['problem'] or 'No'} problem(s) found.{unchecked}", bold=True)
     if not registry.jobs():
         say("No jobs are loaded, so their needs were not checked. Set SQSJOBS_APP.", err=True)
     sys.exit(1 if counts["problem"] else 0)

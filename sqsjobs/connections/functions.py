@@ -19,11 +19,10 @@ class Trigger(NamedTuple):
 
 
 class Function(NamedTuple):
+    arn: str
     name: str
     timeout: int
     partial_batch: str | None  # SQSJOBS_PARTIAL_BATCH; the other variables may be secret
-    allows_recursion: bool
-    reserved_concurrency: int | None
 
 
 def triggers(queue_arn: str) -> Iterator[Trigger]:
@@ -47,20 +46,29 @@ def triggers(queue_arn: str) -> Iterator[Trigger]:
 
 def function(arn: str) -> Function:
     found = _call("GetFunctionConfiguration", arn, FunctionName=arn)
-    name = found["FunctionName"]  # the other settings belong to no version or alias
-    recursion = _call("GetFunctionRecursionConfig", arn, FunctionName=name)
-    concurrency = _call("GetFunctionConcurrency", arn, FunctionName=name)
-    variables = found.get("Environment", {}).get("Variables", {})
-    return Function(
-        name=name,
-        timeout=found["Timeout"],
-        partial_batch=variables.get("SQSJOBS_PARTIAL_BATCH"),
-        allows_recursion=recursion.get("RecursiveLoop") == "Allow",
-        reserved_concurrency=concurrency.get("ReservedConcurrentExecutions"),
-    )
+    partial_batch = found.get("Environment", {}).get("Variables", {}).get("SQSJOBS_PARTIAL_BATCH")
+    return Function(arn, found["FunctionName"], found["Timeout"], partial_batch)
+
+
+# These two belong to no version or alias, and so go by the bare name.
+
+
+def allows_recursion(function: Function) -> bool:
+    found = _call("GetFunctionRecursionConfig", function.arn, FunctionName=function.name)
+    return bool(found.get("RecursiveLoop") == "Allow")
+
+
+def reserved_concurrency(function: Function) -> int | None:
+    found = _call("GetFunctionConcurrency", function.arn, FunctionName=function.name)
+    reserved: int | None = found.get("ReservedConcurrentExecutions")
+    return reserved
+
+
+def region_of(arn: str) -> str:
+    return arn.split(":")[3]
 
 
 def _call(action: str, arn: str, **request: str) -> Any:
     with aws.translated(f"lambda:{action}", arn):
-        client = aws.client("lambda", region=arn.split(":")[3])
+        client = aws.client("lambda", region_of(arn))
         return getattr(client, aws.method_name(action))(**request)

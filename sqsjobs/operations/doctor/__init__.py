@@ -27,6 +27,6 @@ def examine(queues: Sequence[str] = ()) -> Iterator[Finding]:
             on_sqs.append((connection, queue))
     store = stores.location().partition("://")[0]  # a URL may hold a password
     yield from examined("store", store, store_faults([q for _, q in targets if is_fifo(q)]))
-    if on_sqs and current.bucket:
-        yield from examined("bucket", current.bucket, bucket_faults(S3Bucket(current.bucket)))
+    if isinstance(bucket := connections.get().bucket(), S3Bucket):
+        yield from examined("bucket", bucket.name, bucket_faults(bucket))
     yield from examine_functions(on_sqs)

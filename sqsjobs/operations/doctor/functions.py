@@ -12,11 +12,19 @@ from sqsjobs.connections.functions import Function, Trigger
 from sqsjobs.connections.sqs import SqsConnection
 from sqsjobs.core import registry
 from sqsjobs.errors import SqsJobsError
-from sqsjobs.operations.doctor.findings import Fault, Finding, examined, fault_of
+from sqsjobs.operations.doctor.findings import (
+    Fault,
+    Finding,
+    examined,
+    fault_of,
+    run_aws,
+    until_error,
+)
 from sqsjobs.operations.doctor.queues import setting
 
 RESERVE = 10  # the most that the handler keeps back, to store an outcome before the deadline
 ADVISED_VISIBILITY = 6  # times the function's timeout
+LONGEST_VISIBILITY = 43_200
 
 
 class Source(NamedTuple):
@@ -33,7 +41,7 @@ def examine_functions(queues: Sequence[tuple[SqsConnection, str]]) -> Iterator[F
             function = functions.function(arn)
             yield from examined("function", function.name, _faults(function, sources))
     except SqsJobsError as error:
-        yield Finding("unchecked", "function", "Lambda", *fault_of(error))
+        yield from examined("function", "Lambda", [fault_of(error, "unchecked")])
 
 
 def _by_function(queues: Sequence[tuple[SqsConnection, str]]) -> dict[str, list[Source]]:
@@ -50,43 +58,53 @@ def _by_function(queues: Sequence[tuple[SqsConnection, str]]) -> dict[str, list[
 
 
 def _faults(function: Function, sources: list[Source]) -> Iterator[Fault]:
-    if not function.allows_recursion:
-        yield Fault(
-            "Recursive loop detection is on, so Lambda drops a job after about 16 retries, "
-            "chain steps or 15-minute delays.",
-            "Run: aws lambda put-function-recursion-config "
-            f"--function-name {function.name} --recursive-loop Allow",
-        )
-    yield from _timeout_faults(function, {full_name(source.queue) for source in sources})
-    limits = [source.trigger.max_concurrency for source in sources]
-    reserved = function.reserved_concurrency
-    if reserved is not None and (None in limits or reserved < sum(filter(None, limits))):
-        yield Fault(
-            f"Its reserved concurrency, {reserved}, is less than its mappings may ask for, "
-            "and throttled jobs are dead-lettered without having run.",
-            "Give each mapping a maximum concurrency, and reserve more than their sum, or none.",
-        )
-    for source in sources:
-        yield from _partial_batch_faults(function, source)
-        yield from _mapping_faults(function, source)
-
-
-def _timeout_faults(function: Function, queues: set[str]) -> Iterator[Fault]:
-    jobs = {name: registry.options_of(job) for name, job in registry.jobs().items()}
-    late = {
-        name: options.timeout
-        for name, options in jobs.items()
-        if full_name(options.queue or settings.current().queue) in queues
-        and options.timeout + RESERVE > function.timeout
-    }
+    late = _short_of_time(function, {full_name(source.queue) for source in sources})
+    needed = ceil(max(late.values())) + RESERVE if late else function.timeout
     if late:
         name = max(late, key=late.__getitem__)
         others = f" ({len(late) - 1} more job(s) are short of time too)" if len(late) > 1 else ""
         yield Fault(
             f"Its timeout is {function.timeout}s. {name} may run for {late[name]:g}s, "
             f"and storing its outcome needs up to {RESERVE}s more{others}.",
-            f"Raise the function's timeout to {ceil(late[name]) + RESERVE}s, lower the job's, "
+            f"Raise the function's timeout to {needed}s, lower the job's, "
             "or move the job to a queue that a worker takes.",
+        )
+    for source in sources:
+        yield from _partial_batch_faults(function, source)
+        yield from _mapping_faults(source, needed)
+    # Each takes a call of its own, which a role or an emulator may lack.
+    yield from until_error(_recursion_faults(function), "unchecked")
+    yield from until_error(_concurrency_faults(function, sources), "unchecked")
+
+
+def _short_of_time(function: Function, queues: set[str]) -> dict[str, float]:
+    jobs = {name: registry.options_of(job) for name, job in registry.jobs().items()}
+    return {
+        name: options.timeout
+        for name, options in jobs.items()
+        if full_name(options.queue or settings.current().queue) in queues
+        and options.timeout + RESERVE > function.timeout
+    }
+
+
+def _recursion_faults(function: Function) -> Iterator[Fault]:
+    if not functions.allows_recursion(function):
+        command, region = "lambda put-function-recursion-config", functions.region_of(function.arn)
+        yield Fault(
+            "Recursive loop detection is on, so Lambda drops a job after about 16 retries, "
+            "chain steps or 15-minute delays.",
+            run_aws(command, region, function_name=function.name, recursive_loop="Allow"),
+        )
+
+
+def _concurrency_faults(function: Function, sources: list[Source]) -> Iterator[Fault]:
+    limits = [source.trigger.max_concurrency for source in sources]
+    reserved = functions.reserved_concurrency(function)
+    if reserved is not None and (None in limits or reserved < sum(filter(None, limits))):
+        yield Fault(
+            f"Its reserved concurrency, {reserved}, is less than its mappings may ask for, "
+            "and throttled jobs are dead-lettered without having run.",
+            "Give each mapping a maximum concurrency, and reserve more than their sum, or none.",
         )
 
 
@@ -100,7 +118,7 @@ def _partial_batch_faults(function: Function, source: Source) -> Iterator[Fault]
         yield Fault(
             f"SQSJOBS_PARTIAL_BATCH is true, but {mapping} lacks ReportBatchItemFailures, "
             "so Lambda deletes unfinished jobs.",
-            _update(source, "--function-response-types ReportBatchItemFailures"),
+            _update(source, function_response_types="ReportBatchItemFailures"),
         )
     elif source.trigger.reports_failures and not partial_batch:
         yield Fault(
@@ -110,27 +128,28 @@ def _partial_batch_faults(function: Function, source: Source) -> Iterator[Fault]
         )
 
 
-def _mapping_faults(function: Function, source: Source) -> Iterator[Fault]:
+def _mapping_faults(source: Source, timeout: int) -> Iterator[Fault]:
     name, trigger = full_name(source.queue), source.trigger
-    if source.visibility < function.timeout + trigger.window:
-        advised = ADVISED_VISIBILITY * function.timeout + trigger.window
+    if source.visibility < timeout + trigger.window:
+        advised = min(ADVISED_VISIBILITY * timeout + trigger.window, LONGEST_VISIBILITY)
         yield Fault(
-            f"The visibility timeout of {name} is {source.visibility}s and the function may hold "
-            f"a job for {function.timeout + trigger.window}s, so it could run twice at once.",
+            f"The visibility timeout of {name} is {source.visibility}s and a job may need "
+            f"{timeout + trigger.window}s on Lambda, so it could run twice at once.",
             setting(source.connection, source.queue, VisibilityTimeout=advised),
         )
     if trigger.filters:
         yield Fault(
             f"The mapping from {name} has a filter, and Lambda deletes the jobs that miss it.",
-            _update(source, "--filter-criteria '{}'"),
+            _update(source, filter_criteria={}),
         )
     if is_fifo(name) and trigger.batch_size > 1:
         yield Fault(
             f"The mapping from {name} has a batch size of {trigger.batch_size}, "
             "so a job that waits uses up the receives of those behind it.",
-            _update(source, "--batch-size 1"),
+            _update(source, batch_size=1),
         )
 
 
-def _update(source: Source, change: str) -> str:
-    return f"Run: aws lambda update-event-source-mapping --uuid {source.trigger.id} {change}"
+def _update(source: Source, **change: object) -> str:
+    region = functions.region_of(source.trigger.function)
+    return run_aws("lambda update-event-source-mapping", region, uuid=source.trigger.id, **change)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from shlex import quote
 
 from sqsjobs.connections.base import (
     DAY,
@@ -17,7 +16,7 @@ from sqsjobs.connections.sqs import DEAD_LETTER_RETENTION, RETENTION, SqsConnect
 from sqsjobs.core import fifo
 from sqsjobs.durations import show
 from sqsjobs.errors import QueueNotFound
-from sqsjobs.operations.doctor.findings import Fault
+from sqsjobs.operations.doctor.findings import Fault, run_aws
 
 LEAST_RECEIVES = 5  # AWS's own advice for a queue that feeds Lambda
 LEAST_RETENTION = 4 * DAY  # a long weekend, and SQS's default
@@ -51,9 +50,8 @@ def queue_faults(connection: Connection, queue: str) -> Iterator[Fault]:
 def setting(connection: SqsConnection, queue: str, **attributes: object) -> str:
     """The command that sets a queue's attributes."""
     url, region = connection.address(queue)
-    changes = json.dumps({name: str(value) for name, value in attributes.items()})
-    where = f"--queue-url {quote(url)}" + (f" --region {region}" if region else "")
-    return f"Run: aws sqs set-queue-attributes {where} --attributes {quote(changes)}"
+    changes = {name: str(value) for name, value in attributes.items()}
+    return run_aws("sqs set-queue-attributes", region, queue_url=url, attributes=changes)
 
 
 def _dead_letter_faults(
@@ -63,11 +61,12 @@ def _dead_letter_faults(
     try:
         info = connection.describe(queue)
     except QueueNotFound:
-        wanted = f"MessageRetentionPeriod={DEAD_LETTER_RETENTION}"
+        wanted = {"MessageRetentionPeriod": str(DEAD_LETTER_RETENTION)}
+        wanted |= {"FifoQueue": "true"} if is_fifo(queue) else {}
+        region = connection.address(queue).region
         yield Fault(
             f"{its} does not exist, so failed jobs have nowhere to go.",
-            f"Run: aws sqs create-queue --queue-name {full_name(queue)} --attributes {wanted}"
-            + (",FifoQueue=true" if is_fifo(queue) else ""),
+            run_aws("sqs create-queue", region, queue_name=full_name(queue), attributes=wanted),
         )
         return
     if info.retention < DEAD_LETTER_RETENTION:
