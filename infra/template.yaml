@@ -28,9 +28,9 @@ Parameters:
     MaxValue: 10240
   Timeout:
     Description: The function's, in seconds. At least 10 more than the longest job's timeout.
-    Type: Number
-    Default: 120
-    AllowedValues: [30, 120, 300, 600, 900]
+    Type: String
+    Default: "120"
+    AllowedValues: ["30", "120", "300", "600", "900"]
   MaxConcurrency:
     Description: How many invocations each queue may have at once.
     Type: Number
