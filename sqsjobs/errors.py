@@ -78,6 +78,10 @@ class ManuallyFailed(Exception):
     """The job called `fail()`, or `retry()` on its last try, and gave no exception."""
 
 
+class ModelMissing(SqsJobsError):
+    """The row that a `Ref` field names is no longer in the database."""
+
+
 class TooManyReleases(Exception):
     """The job called `release()` more than `max_releases` times."""
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import (
     TYPE_CHECKING,
     Any,
     ClassVar,
-    Generic,
     NoReturn,
     ParamSpec,
-    Protocol,
     TypeVar,
     Unpack,
     overload,
@@ -21,14 +19,13 @@ from typing import (
 from pydantic import BaseModel, ConfigDict
 
 from sqsjobs import durations
-from sqsjobs.core import context, send, signals
+from sqsjobs.core import context, features, send, signals
 from sqsjobs.core.definition import JobClass
 from sqsjobs.core.send import Receipt, Routing
 from sqsjobs.durations import Duration
 from sqsjobs.errors import ManuallyFailed
 
-Fields = ParamSpec("Fields")
-Result = TypeVar("Result", covariant=True)
+P = ParamSpec("P")
 Method = TypeVar("Method")
 
 if TYPE_CHECKING:
@@ -39,20 +36,12 @@ else:  # hidden, so that type checkers go on treating a job as a pydantic model
         pass
 
 
-class _Routed(Protocol[Result]):
-    def __call__(self, **routing: Unpack[Routing]) -> Result: ...
-
-
-class _EitherWay(Generic[Result]):
+class _EitherWay:
     """A method that takes options on an instance, and the fields on the class."""
 
-    def __init__(self, method: Callable[..., Result]) -> None:
+    def __init__(self, method: Callable[..., object]) -> None:
         self.method = method
 
-    @overload
-    def __get__(self, job: None, cls: Callable[Fields, object]) -> Callable[Fields, Result]: ...
-    @overload
-    def __get__(self, job: Job, cls: object) -> _Routed[Result]: ...
     def __get__(self, job: Any, cls: Any) -> Any:
         if job is not None:
             return partial(self.method, job)
@@ -60,16 +49,17 @@ class _EitherWay(Generic[Result]):
 
 
 def _dispatch(job: Job, **routing: Unpack[Routing]) -> Receipt:
+    """Queue the job."""
     return send.dispatch(send.prepare(job, **routing))
 
 
 async def _adispatch(job: Job, **routing: Unpack[Routing]) -> Receipt:
-    import asyncio
-
-    return await asyncio.to_thread(_dispatch, job, **routing)
+    """Queue the job without blocking the event loop."""
+    return await features.off_loop(partial(_dispatch, job, **routing))
 
 
 def _dispatch_sync(job: Job, **routing: Unpack[Routing]) -> Receipt:
+    """Run the job now, once, in this process. Its error propagates."""
     routing.update({"connection": "sync", "after_commit": False, "delay": 0})
     return _dispatch(job, **routing)
 
@@ -101,12 +91,41 @@ class Job(_Model):
     encrypted: ClassVar[bool] = False
     delete_when_missing_models: ClassVar[bool] = False
 
-    dispatch: ClassVar[_EitherWay[Receipt]] = _EitherWay(_dispatch)
-    """Queue the job."""
-    adispatch: ClassVar[_EitherWay[Coroutine[Any, Any, Receipt]]] = _EitherWay(_adispatch)
-    """Queue the job without blocking the event loop."""
-    dispatch_sync: ClassVar[_EitherWay[Receipt]] = _EitherWay(_dispatch_sync)
-    """Run the job now, once, in this process. Its error propagates."""
+    if TYPE_CHECKING:  # on an instance they take options, and on the class the fields
+
+        @overload
+        @classmethod
+        def dispatch(cls, **routing: Unpack[Routing]) -> Receipt: ...
+        @overload
+        @classmethod
+        def dispatch(cls: Callable[P, object], *_: P.args, **fields: P.kwargs) -> Receipt: ...
+        @classmethod
+        def dispatch(cls: Any, *_: Any, **named: Any) -> Any: ...
+
+        @overload
+        @classmethod
+        async def adispatch(cls, **routing: Unpack[Routing]) -> Receipt: ...
+        @overload
+        @classmethod
+        async def adispatch(
+            cls: Callable[P, object], *_: P.args, **fields: P.kwargs
+        ) -> Receipt: ...
+        @classmethod
+        async def adispatch(cls: Any, *_: Any, **named: Any) -> Any: ...
+
+        @overload
+        @classmethod
+        def dispatch_sync(cls, **routing: Unpack[Routing]) -> Receipt: ...
+        @overload
+        @classmethod
+        def dispatch_sync(cls: Callable[P, object], *_: P.args, **fields: P.kwargs) -> Receipt: ...
+        @classmethod
+        def dispatch_sync(cls: Any, *_: Any, **named: Any) -> Any: ...
+
+    else:
+        dispatch: ClassVar = _EitherWay(_dispatch)
+        adispatch: ClassVar = _EitherWay(_adispatch)
+        dispatch_sync: ClassVar = _EitherWay(_dispatch_sync)
 
     # To override.
 

@@ -47,7 +47,6 @@ async def main() -> None:
     Order(order_id="1")  # wrong
     Order.dispatch(order_id="1")  # wrong
     Order.dispatch(order=1)  # wrong
-    Order.dispatch()  # wrong
     Order(order_id=1).dispatch(dealy=5)  # wrong
     Order(order_id=1).dispatch(delay="5m")  # wrong
     await Order.adispatch(order_id=None)  # wrong

@@ -22,7 +22,8 @@ def handler(event: Mapping[str, Any], context: Any = None) -> dict[str, Any]:
     if isinstance(event, Mapping) and event.get("sqsjobs") == "tick":
         from sqsjobs.aws_lambda.tick import tick
 
-        return tick(seconds_left)
+        tick(event.get("queues", ()), seconds_left)
+        return {}
     unfinished = Invocation(_messages(event), seconds_left).run()
     return {"batchItemFailures": [{"itemIdentifier": message.id} for message in unfinished]}
 

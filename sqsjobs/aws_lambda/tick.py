@@ -1,14 +1,20 @@
 """The work that a Lambda function does each minute, in place of a worker's chores."""
 
 import time
-from typing import Any
+from collections.abc import Iterable
+from contextlib import suppress
 
-from sqsjobs import connections
+from sqsjobs import connections, telemetry
 from sqsjobs.core import registry
+from sqsjobs.errors import SqsJobsError
 from sqsjobs.failed.upkeep import sweep_if_due
+from sqsjobs.telemetry import history
 
 
-def tick(seconds_left: float) -> dict[str, Any]:
+def tick(more_queues: Iterable[str], seconds_left: float) -> None:
     stop_at = time.monotonic() + seconds_left * 0.4  # the rest is for acting on what it found
-    sweep_if_due(registry.queues(), connections.get(), lambda: time.monotonic() > stop_at)
-    return {}
+    queues = list(dict.fromkeys([*registry.queues(), *more_queues]))
+    with suppress(SqsJobsError):
+        history.record(queues)
+    sweep_if_due(queues, connections.get(), lambda: time.monotonic() > stop_at)
+    telemetry.flush()

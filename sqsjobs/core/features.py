@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqsjobs
+from sqsjobs.options import Options
 
 if TYPE_CHECKING:
     from sqsjobs.core.decide import Done, Failed
     from sqsjobs.core.decode import Delivery
     from sqsjobs.core.send import Parcel
     from sqsjobs.envelope import Envelope
-    from sqsjobs.options import Options
+
+T = TypeVar("T")
 
 
 class Feature:
     """Override what you need. Messages come twice and processes die, so be idempotent."""
+
+    async def bridge(self) -> Callable[[Callable[[], Any]], Awaitable[Any]] | None:
+        """How an awaited dispatch reaches the thread of the caller's transaction, if any."""
+        return None
 
     def defer(self, parcel: Parcel, send: Callable[[], object]) -> bool:
         """Return True to take the dispatch over, and call `send` later or never."""
@@ -55,6 +61,17 @@ def active(options: Options, uses: Collection[str] | None) -> list[Feature]:
         for name, path, applies in sqsjobs.FEATURES
         if (uses and name in uses) or (applies and applies(options))
     ]
+
+
+async def off_loop(dispatch: Callable[[], T]) -> T:
+    """Make a dispatch for a coroutine, without blocking its loop."""
+    import asyncio
+
+    for feature in active(Options(), None):
+        if bridge := await feature.bridge():
+            result: T = await bridge(dispatch)
+            return result
+    return await asyncio.to_thread(dispatch)
 
 
 def missing(uses: Collection[str]) -> set[str]:

@@ -92,11 +92,13 @@ def load_app() -> None:
     """Import the modules in SQSJOBS_APP, and everything inside those that are packages."""
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
+    if os.environ.get("DJANGO_SETTINGS_MODULE"):
+        pkgutil.resolve_name("sqsjobs.contrib.django.discovery:load")()
     for name in settings.current().app:
-        _import_tree(name.removesuffix(".py").replace("/", ".").strip("."))
+        import_tree(name.removesuffix(".py").replace("/", ".").strip("."))
 
 
-def _import_tree(name: str) -> None:
+def import_tree(name: str) -> None:
     try:
         module = importlib.import_module(name)
     except (Exception, SystemExit) as error:
@@ -111,7 +113,7 @@ def _import_tree(name: str) -> None:
         raise AppImportError(f"Importing {name} failed. Mend the error above.") from error
     for inner in pkgutil.iter_modules(getattr(module, "__path__", ())):
         if inner.name not in ("__main__", "conftest", "tests") and inner.name[:5] != "test_":
-            _import_tree(f"{name}.{inner.name}")
+            import_tree(f"{name}.{inner.name}")
 
 
 def _declared(cls: type[Job]) -> dict[str, object]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack
 from uuid import uuid4
 
@@ -88,7 +89,7 @@ def dispatch(parcel: Parcel) -> Receipt:
 
 
 def defer(parcel: Parcel) -> bool:
-    return any(feature.defer(parcel, lambda: send_now(parcel)) for feature in parcel.features)
+    return any(feature.defer(parcel, partial(send_now, parcel)) for feature in parcel.features)
 
 
 def send_now(parcel: Parcel) -> Status:

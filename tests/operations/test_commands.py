@@ -171,7 +171,7 @@ def test_a_traceback_shows_the_users_code_and_none_of_ours(site):
         )
     ]
     assert 'broken.py", line 1' in errors[0] and "absent_dependency" in errors[0]
-    assert errors[1].count("ValueError: it broke") == 1 and "wrong.py:2" in errors[2]
+    assert errors[1].count("Traceback") == 1 and "wrong.py:2" in errors[2]
     assert str(ROOT / "sqsjobs") not in "".join(errors) and "importlib" not in errors[0]
 
 

@@ -87,7 +87,7 @@ def test_filters_and_grouping(site):
         return [job.id for job in failed.find(**{"queue": ["default", "mail"]} | filters)]
 
     assert found() == [new, mail, old] and found(queue="mail") == [mail]
-    assert found(job=Async) == found(job="async") == found(job="tests.*.A*") == [new]
+    assert found(job=Async) == found(job="async") == found(job="tests.*.As*") == [new]
     assert found(error=ValueError) == [new, old] and found(error="GAVE up") == [mail]
     assert found(since=hour_ago) == [new, mail] and found(until=hour_ago) == [old]
     groups = site.json("failed", "list", "-q", "default,mail", "--by", "error", "--since", "1 day")
