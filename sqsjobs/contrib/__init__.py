@@ -1,0 +1,1 @@
+"""Integrations with Django and SQLAlchemy. None is imported unless it is used."""

@@ -1,0 +1,1 @@
+"""The Django app. Add `sqsjobs.contrib.django` to INSTALLED_APPS."""

@@ -1,0 +1,89 @@
+"""What Django adds to each job: waiting for the commit, and sound database connections."""
+
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext, sync_to_async
+from django.apps import apps
+from django.conf import settings
+from django.db import connections
+
+from sqsjobs.contrib.deferred import Deferred
+from sqsjobs.contrib.django import transactions
+from sqsjobs.contrib.refs import ending_if_missing
+from sqsjobs.core.decode import Delivery
+from sqsjobs.core.features import Feature
+from sqsjobs.core.send import Parcel
+from sqsjobs.errors import ConfigurationError
+
+
+class Django(Feature):
+    def __init__(self) -> None:
+        self._thread = _Thread()
+
+    async def bridge(self) -> Callable[[Callable[[], Any]], Awaitable[Any]] | None:
+        # Only a sync caller further up can have a transaction open.
+        if getattr(AsyncToSync.executors, "current", None) and await sync_to_async(_in_atomic)():
+            return lambda dispatch: sync_to_async(dispatch)()
+        return None
+
+    def defer(self, parcel: Parcel, send: Callable[[], object]) -> bool:
+        if not settings.configured:
+            return False
+        if apps.ready and "sqsjobs" not in apps.app_configs and hasattr(settings, "SQSJOBS"):
+            raise ConfigurationError(
+                "settings.SQSJOBS is not read until sqsjobs.contrib.django is in INSTALLED_APPS."
+            )
+        return parcel.after_commit and transactions.hold(Deferred(parcel, send))
+
+    @contextmanager
+    def around_run(self, delivery: Delivery) -> Iterator[None]:
+        with ending_if_missing(delivery):
+            # A sync run and a test's fake borrow the caller's connections, and leave them be.
+            if delivery.source or _in_atomic():
+                yield
+                return
+            SyncToAsync.thread_sensitive_context.set(self._thread.context)
+            self._tidy()
+            try:
+                yield
+            finally:
+                self._tidy()
+
+    def around_failed(self, delivery: Delivery) -> AbstractContextManager[None]:
+        return self.around_run(delivery)
+
+    def _tidy(self) -> None:
+        _tidy_this_thread()
+        if companion := SyncToAsync.context_to_thread_executor.get(self._thread.context):
+            companion.submit(_tidy_this_thread).result()
+
+
+class _Thread(threading.local):
+    """Gives each thread that runs jobs a companion for their `sync_to_async` calls.
+
+    Otherwise all async jobs would query on one thread, and close one another's connection.
+    """
+
+    def __init__(self) -> None:
+        self.context = ThreadSensitiveContext()
+
+
+def _opened() -> Sequence[Any]:
+    return connections.all(initialized_only=True) if settings.configured else []
+
+
+def _in_atomic() -> bool:
+    return any(connection.in_atomic_block for connection in _opened())
+
+
+def _tidy_this_thread() -> None:
+    for connection in _opened():
+        connection.queries_log.clear()
+        connection.close_if_unusable_or_obsolete()
+        # A connection that was dropped while the worker idled must not cost a job its only try.
+        connection.health_check_enabled = True
+        if connection.in_atomic_block:  # left open, it would swallow every later job's dispatches
+            del connections[connection.alias]

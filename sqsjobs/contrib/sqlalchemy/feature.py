@@ -1,0 +1,39 @@
+"""What SQLAlchemy adds to each job: waiting for the commit, and a session for its rows."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from inspect import iscoroutinefunction
+
+from sqsjobs.contrib.deferred import Deferred
+from sqsjobs.contrib.refs import ending_if_missing
+from sqsjobs.contrib.sqlalchemy import transactions
+from sqsjobs.contrib.sqlalchemy.rows import JobSessions, job_sessions
+from sqsjobs.core.decode import Delivery
+from sqsjobs.core.features import Feature
+from sqsjobs.core.inline import InlineConnection
+from sqsjobs.core.send import Parcel
+
+
+class AfterCommit(Feature):
+    def defer(self, parcel: Parcel, send: Callable[[], object]) -> bool:
+        return parcel.after_commit and transactions.hold(Deferred(parcel, send))
+
+    def around_run(self, delivery: Delivery) -> AbstractContextManager[None]:
+        return _sessions(delivery, "handle")
+
+    def around_failed(self, delivery: Delivery) -> AbstractContextManager[None]:
+        return _sessions(delivery, "failed")
+
+
+@contextmanager
+def _sessions(delivery: Delivery, method: str) -> Iterator[None]:
+    if not isinstance(delivery.source, InlineConnection):  # only a sync run is part of its caller
+        transactions.used.set(())
+        transactions.shared.set(None)
+    is_async = iscoroutinefunction(getattr(delivery.cls, method))
+    with JobSessions(is_async) as sessions, ending_if_missing(delivery):
+        token = job_sessions.set(sessions)
+        try:
+            yield
+        finally:
+            job_sessions.reset(token)
