@@ -37,12 +37,23 @@ resource "aws_iam_role_policy" "function_logs" {
   })
 }
 
+# A direct upload stops at 50 MB. No role of ours can write outside the bucket's sqsjobs/ folder.
+resource "aws_s3_object" "package" {
+  count = local.on_lambda
+
+  bucket      = aws_s3_bucket.payloads.bucket
+  key         = "lambda.zip"
+  source      = var.lambda.package
+  source_hash = filebase64sha256(var.lambda.package)
+}
+
 resource "aws_lambda_function" "jobs" {
   count = local.on_lambda
 
   function_name    = local.name
-  filename         = var.lambda.package
-  source_code_hash = filebase64sha256(var.lambda.package)
+  s3_bucket        = aws_s3_object.package[0].bucket
+  s3_key           = aws_s3_object.package[0].key
+  source_code_hash = aws_s3_object.package[0].source_hash
   handler          = "sqsjobs.aws_lambda.handler"
   runtime          = var.lambda.runtime
   architectures    = [var.lambda.architecture]

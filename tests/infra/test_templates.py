@@ -44,7 +44,11 @@ TWINS = {
         "aws_iam_role_policy.function_logs[0]",
         "aws_iam_role_policy_attachment.function[0]",
     ],
-    "Function": ["aws_lambda_function.jobs[0]", "aws_lambda_function_recursion_config.jobs[0]"],
+    "Function": [
+        "aws_lambda_function.jobs[0]",
+        "aws_lambda_function_recursion_config.jobs[0]",
+        "aws_s3_object.package[0]",
+    ],
     "Jobs": ['aws_lambda_event_source_mapping.jobs["default"]'],
     "FifoJobs": ['aws_lambda_event_source_mapping.jobs["default.fifo"]'],
     "Tick": [
