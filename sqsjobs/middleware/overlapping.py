@@ -1,0 +1,72 @@
+"""A limit on how many jobs run at once, for the whole fleet."""
+
+from typing import TypedDict
+
+from sqsjobs import clock
+from sqsjobs.connections.base import DAY
+from sqsjobs.core.context import current_job
+from sqsjobs.core.signals import Wait
+from sqsjobs.middleware import shared as records
+from sqsjobs.stores.base import Key
+from sqsjobs.workflows import locks
+from sqsjobs.workflows.identity import derive, key_text
+from sqsjobs.workflows.locks import Hold
+from sqsjobs.workflows.outages import only_logged, waiting_out
+
+MAX_SLOTS = 500
+# Between one waiting job's turn and the next one's. The most bounds how long a free slot is idle.
+LEAST_GAP, MOST_GAP = 0.02, 5.0
+
+
+class Lock(TypedDict):
+    holds: list[Hold]
+    pace: float  # how long a slot has lately been held
+    last_turn: float
+
+
+class WithoutOverlapping:
+    """Run at most `slots` jobs of this class and key at once; if `shared`, of whatever class."""
+
+    def __init__(self, key: records.Name = "", slots: int = 1, *, shared: bool = False) -> None:
+        self.key, self.shared = key_text(key, "The key of a lock"), shared
+        self.slots = records.count(slots, "slots", MAX_SLOTS)
+
+    def __enter__(self) -> None:
+        delivery = current_job().delivery
+
+        def take_or_book(found: Lock | None) -> Lock:
+            lock: Lock = found or {"holds": [], "pace": 0, "last_turn": 0}
+            holds, now = (
+                [each for each in lock["holds"] if locks.binds(each, delivery)],
+                clock.now(),
+            )
+            if len(holds) < self.slots:
+                return lock | {"holds": [*holds, locks.hold(delivery)]}
+            pace = max(lock["pace"], now - holds[-1]["since"])
+            gap = min(max(pace / self.slots, LEAST_GAP), MOST_GAP)
+            return lock | {"holds": holds, "last_turn": max(lock["last_turn"], now) + gap}
+
+        with waiting_out():
+            lock = records.update(self, self._record(), take_or_book, DAY)
+        if not any(locks.is_own(each, delivery) for each in lock["holds"]):
+            raise Wait(max(lock["last_turn"] - clock.now(), 0))
+
+    def __exit__(self, *error: object) -> None:
+        delivery = current_job().delivery
+
+        def free(lock: Lock | None) -> Lock | None:
+            ours = [each for each in lock["holds"] if locks.is_own(each, delivery)] if lock else []
+            if not (lock and ours):  # it expired, and may be another's by now
+                return lock
+            holds, now = [each for each in lock["holds"] if each not in ours], clock.now()
+            if not holds and lock["last_turn"] < now - MOST_GAP:
+                return None
+            held = now - ours[0]["since"]
+            return lock | {"holds": holds, "pace": ((lock["pace"] or held) * 3 + held) / 4}
+
+        with only_logged("A lock is held until it expires."):
+            records.update(self, self._record(), free, DAY)
+
+    def _record(self) -> Key:
+        job = None if self.shared else current_job().delivery.options.job_name
+        return f"overlap:{derive(job, self.key)}", "-"

@@ -1,0 +1,39 @@
+"""What the limits have in common: their arguments, and a record that many jobs change."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+from sqsjobs import durations, stores
+from sqsjobs.errors import DefinitionError
+from sqsjobs.once import once_per_process
+from sqsjobs.stores.base import Key
+
+Name = str | int | UUID
+
+
+def count(value: object, name: str, most: int = 10**9) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most:
+        raise DefinitionError(f"{name} is {value!r}; give it a whole number from 1 to {most:,}.")
+    return value
+
+
+def period(value: object, name: str) -> float:
+    try:
+        if length := durations.seconds(value, name):
+            return length
+    except ValueError as error:
+        raise DefinitionError(f"{error}.") from None
+    raise DefinitionError(f"{name} is 0; give it a longer time.")
+
+
+def update(user: object, key: Key, change: Callable[[Any], Any], ttl: float) -> Any:
+    """This process's jobs take turns, since all but one of them would lose the race anyway."""
+    with _turnstile(hash(key) % 256):
+        return stores.get(type(user).__name__).update(key, change, ttl)
+
+
+@once_per_process
+def _turnstile(number: int) -> threading.Lock:
+    return threading.Lock()

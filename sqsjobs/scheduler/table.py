@@ -1,0 +1,102 @@
+"""The app's schedule, as its modules declare it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Unpack
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+
+from sqsjobs import clock
+from sqsjobs.core import registry
+from sqsjobs.core.send import Routing
+from sqsjobs.errors import DefinitionError
+from sqsjobs.job import Job
+from sqsjobs.workflows.identity import as_written, derive
+from sqsjobs.workflows.steps import advice
+
+NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
+_entries: dict[str, "Entry"] = {}
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    job: Job = field(repr=False)
+    cron: str
+    zone: ZoneInfo
+    routing: Routing = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return registry.name_of(type(self.job))
+
+    @property
+    def next_at(self) -> datetime:
+        return next(self.ticks_after(clock.now()))
+
+    def ticks_after(self, moment: float) -> Iterator[datetime]:
+        for tick in CronSim(self.cron, datetime.fromtimestamp(moment, self.zone)):
+            if tick.timestamp() > moment:  # around a clock change, cronsim may look back
+                moment = tick.timestamp()
+                yield tick
+
+    def summary(self) -> dict[str, Any]:
+        next_at = self.next_at.isoformat()
+        return {"job": self.name, "cron": self.cron, "zone": self.zone.key, "next_at": next_at}
+
+
+def schedule(
+    job: Job, cron: str, *, tz: str | ZoneInfo = "UTC", **routing: Unpack[Routing]
+) -> Entry:
+    """Dispatch the job at each time that `cron` names, on the clock of that time zone."""
+    if not isinstance(job, Job):
+        raise DefinitionError(f"schedule() takes a job. {advice(job)}")
+    for name in routing.keys() - {"queue", "group", "connection", "delay"}:
+        raise TypeError(
+            f"schedule() has no option {name!r}. It takes tz, queue, group, connection and delay."
+        )
+    cron, zone = _cron(cron), _zone(str(tz))
+    id = derive(as_written(job), cron, zone.key, routing.get("queue"), routing.get("group"))
+    _entries[id] = Entry(id, job.model_copy(), cron, zone, routing)
+    return _entries[id]
+
+
+def entries() -> list[Entry]:
+    return list(_entries.values())
+
+
+def _cron(typed: str) -> str:
+    text = " ".join(str(typed).lower().split())
+    cron = NICKNAMES.get(text, text)
+    try:
+        if len(cron.split()) != 5:
+            raise CronSimError("It needs five fields")
+        next(CronSim(cron, datetime.now()))
+    except (CronSimError, StopIteration) as error:
+        raise DefinitionError(
+            f"{typed!r} is no schedule. {str(error) or 'That time never comes'}. Write "
+            'minute, hour, day, month and weekday, as in "30 3 * * mon-fri".'
+        ) from None
+    return cron
+
+
+def _zone(typed: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(typed)
+    except (KeyError, ValueError, OSError):
+        for name in available_timezones():
+            if name.lower() == typed.strip().lower():
+                return ZoneInfo(name)
+    raise DefinitionError(
+        f'There is no time zone {typed!r}. Write it like "Europe/Paris". '
+        "On a system without time zone data, install tzdata."
+    )

@@ -1,0 +1,60 @@
+"""`debounce`: each dispatch waits, and is skipped if a later one with the same key was queued."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from sqsjobs import clock, stores
+from sqsjobs.connections.base import DAY, SendOnly, is_fifo, short_name
+from sqsjobs.core.decode import Delivery
+from sqsjobs.core.features import Feature
+from sqsjobs.core.send import Parcel
+from sqsjobs.core.signals import Delete
+from sqsjobs.envelope import Envelope
+from sqsjobs.errors import ConfigurationError
+from sqsjobs.stores.base import Key
+from sqsjobs.workflows.identity import unique_key
+from sqsjobs.workflows.outages import waiting_out
+from sqsjobs.workflows.parcels import state, with_state
+
+
+class Debounce(Feature):
+    def before_send(self, parcel: Parcel) -> bool:
+        if not parcel.options.debounce or isinstance(parcel.connection, SendOnly):
+            return True
+        if is_fifo(parcel.queue):
+            raise ConfigurationError(
+                f"debounce delays a job, which a FIFO queue ({short_name(parcel.queue)}) "
+                "cannot do. Use a standard queue."
+            )
+        envelope = with_state(parcel.envelope, "debounce", key=unique_key(parcel.job))
+        now = clock.now()
+        turn = max(now, _latest(envelope) + 1e-6)  # later, though this host's clock be behind
+        due_at = max(envelope.due_at, now + parcel.options.debounce)
+        parcel.envelope = with_state(envelope, "debounce", turn=turn).but(due_at=due_at)
+        return True
+
+    def after_send(self, parcel: Parcel, queued: bool) -> None:
+        # Only now, or a send that fails would cancel the job before it.
+        envelope = parcel.envelope
+        if queued and (turn := state(envelope, "debounce").get("turn")):
+            ttl = max(envelope.due_at - clock.now(), 0) + DAY
+            stores.get("debounce").update(_key(envelope), lambda last: max(last or 0, turn), ttl)
+
+    def around_run(self, delivery: Delivery) -> AbstractContextManager[object]:
+        if turn := state(delivery.envelope, "debounce").get("turn"):
+            with waiting_out():
+                if _latest(delivery.envelope) > turn:
+                    raise Delete
+        return nullcontext()
+
+    def on_revive(self, envelope: Envelope) -> Envelope:
+        if state(envelope, "debounce"):  # someone asked for this very job
+            return with_state(envelope, "debounce", turn=None)
+        return envelope
+
+
+def _latest(envelope: Envelope) -> float:
+    return stores.get("debounce").read(_key(envelope)) or 0
+
+
+def _key(envelope: Envelope) -> Key:
+    return f"debounce:{state(envelope, 'debounce').get('key')}", "-"

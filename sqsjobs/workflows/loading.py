@@ -1,0 +1,164 @@
+"""Adding members to a batch, a window at a time.
+
+A job is sent first and entered on its page after, and one that ends sooner enters itself. So
+whenever a loader dies, the batch counts no job that will never come.
+"""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+from uuid import uuid4
+
+from sqsjobs import clock
+from sqsjobs.core import bulk
+from sqsjobs.core.send import Parcel
+from sqsjobs.errors import ConfigurationError, DispatchError
+from sqsjobs.stores.base import MAX_WRITES, Key, Write, contended
+from sqsjobs.workflows import headers, pages, parcels
+from sqsjobs.workflows.headers import Header
+from sqsjobs.workflows.pages import State
+from sqsjobs.workflows.parcels import Json
+
+THREADS = 8
+
+
+class Newcomer(NamedTuple):
+    parcel: Parcel
+    page: str
+    keyed: bool = False  # then `page` is only an offer: its key may have been given another
+
+
+class Source:
+    """Something that adds jobs: a loader or a member.
+
+    One that `repeats` may run again. A job without a key is then known by its position in the
+    stream and by its fields. A job with a key has its page remembered, so any page will do.
+    """
+
+    def __init__(self, stream: str = "", repeats: bool = False, member: Json | None = None) -> None:
+        self.run = str(uuid4())
+        self.stream, self.repeats = stream or self.run, repeats
+        self.member = member  # its state, if it is a member of the batch
+        self.positions, self.keyed_positions = itertools.count(), itertools.count()
+
+
+def load(id: str, source: Source, newcomers: Iterable[Newcomer]) -> None:
+    with ThreadPoolExecutor(THREADS, "sqsjobs-batch") as pool:
+        for window in _windows(newcomers):
+            if not (header := headers.read(id)):
+                raise ConfigurationError(f"The batch {id} has expired. Start another.")
+            if not _Window(header, source, pool).add(window):
+                return
+
+
+def _windows(newcomers: Iterable[Newcomer]) -> Iterator[list[Newcomer]]:
+    window: list[Newcomer] = []
+    size, closes = 0, time.monotonic() + bulk.WINDOW_SECONDS
+    try:
+        for newcomer in newcomers:
+            window.append(newcomer)
+            size += len(newcomer.parcel.envelope.dump())
+            full = len(window) >= bulk.WINDOW_JOBS or size >= bulk.WINDOW_BYTES
+            if full or time.monotonic() > closes:
+                yield window
+                window, size, closes = [], 0, time.monotonic() + bulk.WINDOW_SECONDS
+    except Exception:  # as in `dispatch_many`, what came before the error is still sent
+        if window:
+            yield window
+        raise
+    if window:
+        yield window
+
+
+class _Window:
+    def __init__(self, header: Header, source: Source, pool: ThreadPoolExecutor) -> None:
+        self.header, self.member, self.pool = header, source.member, pool
+        self.retried_at = (source.member or {}).get("retried_at", 0)
+
+    def add(self, window: list[Newcomer]) -> bool:
+        """False if the batch takes no more."""
+        id, header = self.header.id, self.header
+        if not (new := self._unknown(window)):
+            return True
+        if header.stops(self.retried_at):
+            headers.update(id, lambda it: it.but(given_up=True))
+            return False
+        if header.sealed and not self.member:
+            raise ConfigurationError(
+                f"The batch {id} is sealed, so only its members can add jobs to it. "
+                "Start another; if you open it by key, use a new key."
+            )
+        if not (header.wide or all(pages.is_narrow(each.page) for each in new)):
+            headers.update(id, lambda it: it.but(wide=True))
+        self._send(new)
+        if self.member and self.member["page"] == header.witness:
+            # Or a batch whose members each add the next would be read whole at every step.
+            headers.update(id, lambda it: it.but(witness=new[-1].page))
+        return True
+
+    def _unknown(self, window: list[Newcomer]) -> list[Newcomer]:
+        firsts: dict[str, Newcomer] = {}
+        for each in window:
+            firsts.setdefault(each.parcel.envelope.id, each)
+        offers = [(self._key(id), each.page) for id, each in firsts.items() if each.keyed]
+        chunks = (dict(offers[at : at + MAX_WRITES]) for at in range(0, len(offers), MAX_WRITES))
+        given = {key: page for got in self.pool.map(self._claim, chunks) for key, page in got}
+        placed = {
+            id: each._replace(page=given.get(self._key(id), each.page))
+            for id, each in firsts.items()
+        }
+        names = list({each.page for each in placed.values()})
+        read = self.pool.map(partial(pages.read, self.header.id), names)
+        known = dict(zip(names, read, strict=True))
+        return [
+            each
+            for id, each in placed.items()
+            if known[each.page].get(pages.seat(id), State.DEFERRED) == State.DEFERRED
+        ]
+
+    def _claim(self, offers: dict[Key, str]) -> Iterable[tuple[Key, str]]:
+        """Each key keeps the page that it was first offered, in whatever order it comes again."""
+        store, ttl = pages.store(), self.header.expires_at - clock.now()
+        taken: dict[Key, str] = {}
+        for _ in contended():
+            free = [Write(key, page, ttl, None) for key, page in offers.items() if key not in taken]
+            if not free or store.commit(free):
+                break
+            taken |= {write.key: page for write in free if (page := store.read(write.key))}
+        return (offers | taken).items()
+
+    def _send(self, new: list[Newcomer]) -> None:
+        header = self.header
+        shared = {"id": header.id, "until": header.created_at + headers.LIFE}
+        shared |= {"retried_at": self.retried_at} if self.retried_at else {}
+        for parcel, page, _ in new:
+            if parcel.envelope.due_at >= header.expires_at:
+                raise ConfigurationError(
+                    f"{parcel.envelope.job} is delayed past the 60 days that a batch may last."
+                )
+            parcels.enlist(
+                parcel, "batch", **shared, page=page, seat=pages.seat(parcel.envelope.id)
+            )
+        by_job = {id(each.parcel.job): each.parcel for each in new}
+        send = partial(bulk.dispatch_each, [each.parcel.job for each in new])
+        try:
+            receipt = send(lambda job: by_job[id(job)])
+        except DispatchError as error:
+            refused = set(map(id, error.jobs))
+            self._enter([each for each in new if id(each.parcel.job) not in refused], State.QUEUED)
+            raise
+        self._enter(new, State.DEFERRED if receipt.deferred else State.QUEUED)
+
+    def _enter(self, sent: list[Newcomer], state: State) -> None:
+        seats: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        for parcel, page, _ in sent:
+            seats[page][pages.seat(parcel.envelope.id)] = state
+        mark = partial(pages.mark, self.header.id, until=self.header.expires_at)
+        list(self.pool.map(mark, seats, seats.values()))
+
+    def _key(self, member: str) -> Key:
+        return f"batch-member:{member}", "-"

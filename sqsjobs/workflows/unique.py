@@ -1,0 +1,61 @@
+"""`unique_for`: while one is queued or running, another with the same key is dropped."""
+
+from typing import Any
+
+from sqsjobs import clock, stores
+from sqsjobs.connections.base import SendOnly
+from sqsjobs.core.decide import Done, Failed
+from sqsjobs.core.decode import Delivery
+from sqsjobs.core.features import Feature
+from sqsjobs.core.send import Parcel
+from sqsjobs.envelope import Envelope
+from sqsjobs.stores.base import Key, Store
+from sqsjobs.workflows.identity import unique_key
+from sqsjobs.workflows.parcels import state, with_state
+
+UNSENT = 30  # how long the lock of a producer that died before its send stays
+
+
+class Unique(Feature):
+    def before_send(self, parcel: Parcel) -> bool:
+        if not parcel.options.unique_for or isinstance(parcel.connection, SendOnly):
+            return True
+        parcel.envelope = with_state(parcel.envelope, "unique", key=unique_key(parcel.job))
+        ours = {"owner": parcel.envelope.id}
+
+        def take(lock: Any) -> Any:
+            return lock if lock and "owner" in lock else ours
+
+        ttl = min(UNSENT, parcel.options.unique_for)
+        return bool(_store().update(_key(parcel.envelope), take, ttl)["owner"] == ours["owner"])
+
+    def after_send(self, parcel: Parcel, queued: bool) -> None:
+        envelope = parcel.envelope
+        if not state(envelope, "unique"):
+            return
+        left = envelope.queued_at + (parcel.options.unique_for or 0) - clock.now()
+        if not queued:
+            _free(envelope)
+        elif left > 0:
+            # No lock at all: it lapsed during a slow send. A job that has ended leaves its mark.
+            unsent, sent = {"owner": envelope.id}, {"owner": envelope.id, "sent": True}
+            _store().update(_key(envelope), lambda it: sent if it in (unsent, None) else it, left)
+
+    def at_end(self, delivery: Delivery, outcome: Done | Failed) -> None:
+        if state(delivery.envelope, "unique"):
+            _free(delivery.envelope)
+
+
+def _free(envelope: Envelope) -> None:
+    def free(lock: Any) -> Any:
+        return {"freed": True} if not lock or lock.get("owner") == envelope.id else lock
+
+    _store().update(_key(envelope), free, 3600)
+
+
+def _store() -> Store:
+    return stores.get("unique_for")
+
+
+def _key(envelope: Envelope) -> Key:
+    return f"unique:{state(envelope, 'unique').get('key')}", "-"
