@@ -16,7 +16,7 @@ from starlette.responses import Response
 from sqsjobs import clock, connections, durations
 from sqsjobs import failed as library
 from sqsjobs.dashboard import queues
-from sqsjobs.dashboard.pages import Page, report
+from sqsjobs.dashboard.pages import Page, counted, report
 from sqsjobs.errors import ConfigurationError, QueueNotFound
 from sqsjobs.failed import FailedJob, Found
 from sqsjobs.failed.actions import matcher
@@ -83,9 +83,10 @@ def scan(request: Request) -> Response:
             connections.get().dead_letters(queue)
             readable.append(queue)
     with scans.turn:
-        found = library.find(queue=readable)
+        found = library.find(queue=readable) if readable else Found()
         scans.last = Scan(str(uuid4()), clock.now(), list(found), found.complete)
-    return report(request, f"Found {len(found):,} failed job(s).", "/failed", **_filters(request))
+    text = f"Found {counted(len(found), 'failed job')}."
+    return report(request, text, "/failed", good=found.complete, **_filters(request))
 
 
 def retry(request: Request) -> Response:
@@ -115,8 +116,8 @@ def _act(request: Request, action: Callable[..., Found], did: str) -> Response:
         scans.last = last._replace(jobs=[job for job in last.jobs if job.id.lower() not in gone])
     problems = [f"{len(found.errors):,} stayed: {error}" for error in found.errors.values()][:1]
     if found.missing:
-        problems.append(f"{len(found.missing):,} were gone already." if found.complete else PARTIAL)
-    text = " ".join([f"{did} {len(found):,} job(s).", *problems])
+        problems.append(f"{len(found.missing):,} had gone already." if found.complete else PARTIAL)
+    text = " ".join([f"{did} {counted(len(found), 'job')}.", *problems])
     return report(request, text, "/failed", good=not problems, **filters)
 
 

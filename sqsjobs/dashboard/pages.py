@@ -76,6 +76,10 @@ def problem(request: Request, error: Exception) -> Response:
     return Page(request).render("problem", 503, text=str(error))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _number(value: float | None) -> str:
     if value is None:
         return "\N{EN DASH}"
@@ -105,6 +109,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {
+    "counted": counted,
     "number": _number,
     "duration": _duration,
     "moment": _moment,

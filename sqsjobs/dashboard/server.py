@@ -23,6 +23,7 @@ def in_background(port: int, queues: Sequence[str] = ()) -> Iterator[str]:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError:
         raise ConfigurationError(f"Cannot listen on port {port}. Choose another --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply waits 40 ms
     with listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

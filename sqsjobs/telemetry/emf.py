@@ -1,6 +1,7 @@
 """CloudWatch's embedded metric format: a log line for each run, which it turns into metrics."""
 
 import json
+import os
 import sys
 import time
 
@@ -31,5 +32,7 @@ def write_line(event: JobSettled) -> None:
         "RunTime": round(event.seconds * 1000, 2),
         "WaitTime": round(event.waited * 1000, 2),
     }
-    sys.stdout.write(json.dumps(line, separators=(",", ":")) + "\n")
+    # Lambda's log handler leaves the last line of a traceback open.
+    start = "\n" if event.error and "AWS_LAMBDA_RUNTIME_API" in os.environ else ""
+    sys.stdout.write(f"{start}{json.dumps(line, separators=(',', ':'))}\n")
     sys.stdout.flush()

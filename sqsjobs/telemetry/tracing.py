@@ -18,14 +18,15 @@ from sqsjobs.connections.base import Connection, short_name
 from sqsjobs.core.features import Feature
 from sqsjobs.core.signals import Fail, Signal, TryAgain, Unrecognized
 from sqsjobs.envelope import Envelope
-from sqsjobs.errors import JobTimeout
 
 if TYPE_CHECKING:
+    from sqsjobs.core.decide import Done, Failed
     from sqsjobs.core.decode import Delivery
     from sqsjobs.core.send import Parcel
 
 _SQS = {"messaging.system": "aws_sqs", "messaging.system.name": "aws.sqs"}  # the old name and new
 _OTHER = dict.fromkeys(_SQS, "sqsjobs")
+_HAS_RUN = context.create_key("sqsjobs.has_run")
 
 
 class Tracing(Feature):
@@ -58,10 +59,15 @@ class Tracing(Feature):
     def around_failed(self, delivery: Delivery) -> AbstractContextManager[object]:
         return self._span("failed", delivery)
 
+    def at_end(self, delivery: Delivery, outcome: Done | Failed) -> None:
+        # After a timeout or a crash, the run and its span were in another process.
+        if not context.get_value(_HAS_RUN):
+            context.attach(_carried(delivery.envelope, Context()))
+
     @contextmanager
     def _span(self, operation: str, delivery: Delivery) -> Iterator[None]:
         envelope, message = delivery.envelope, delivery.message
-        parent = _carried(envelope, context.get_current())
+        parent = _carried(envelope, Context())  # not what a forked runner happened to inherit
         sender = trace.get_current_span(parent).get_span_context()
         about = _about(operation, envelope, message.queue, delivery.connection)
         span = self._tracer.start_span(
@@ -71,7 +77,10 @@ class Tracing(Feature):
             about | {"sqsjobs.attempt": envelope.failures + 1},
             links=[Link(sender)] if sender.is_valid else [],
         )
-        token, error = context.attach(trace.set_span_in_context(span, parent)), None
+        # Never detached: each delivery has a context of its own, and what follows the run in it,
+        # such as sending a chain's next step, belongs under this span.
+        context.attach(context.set_value(_HAS_RUN, True, trace.set_span_in_context(span, parent)))
+        error = None
         try:
             yield
         except BaseException as raised:
@@ -81,9 +90,8 @@ class Tracing(Feature):
                 span.record_exception(error)
             raise
         finally:
-            context.detach(token)
             span.end()
-            if isinstance(error, JobTimeout):  # this process is about to be killed
+            if error and not isinstance(error, Exception):  # stopped, and about to be killed
                 telemetry.flush()
 
 

@@ -1,0 +1,162 @@
+"""The worker's own counts: `/metrics`, the list of workers, and the history."""
+
+import json
+import random
+import signal
+import sqlite3
+from contextlib import suppress
+from urllib.request import urlopen
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from sqsjobs import clock, dispatch_many, settings, stores
+from sqsjobs.telemetry import history, prometheus, roster, tally
+from sqsjobs.telemetry.tally import Tally, Times
+from tests.support.app import Eager, Scripted
+from tests.support.site import ROOT, free_port
+
+SCRIPTED = "tests.support.app.Scripted"
+
+
+def samples(text, name, **labels):
+    return [
+        sample
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+        if sample.name == f"sqsjobs_{name}" and labels.items() <= sample.labels.items()
+    ]
+
+
+def total(text, name, **labels):
+    return sum(sample.value for sample in samples(text, name, **labels))
+
+
+def recorded():
+    minutes = history.since(history.this_minute() - 10)
+    return Tally().absorb(row for minute in minutes for row in minute.runs)
+
+
+def test_metrics_add_up_over_the_job_processes(site):
+    port = free_port()
+
+    def scrape():
+        with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/metrics", timeout=10) as reply:
+            assert reply.headers.get_content_type() == "text/plain"
+            return reply.read().decode()
+        return ""
+
+    dispatch_many([Scripted(runs=["sleep 0.06"])] * 10 + [Scripted(runs=["raise"])])
+    Eager(key="eager", runs=["release 0", "raise", "ok"]).dispatch()
+    Scripted(runs=["gate never"]).dispatch()
+    site.work("--processes", 2, "--concurrency", 2, "--health-port", port)
+    site.until(lambda: total(text := scrape(), "runs_total") == 14 and total(text, "running") == 1)
+    text = scrape()
+    outcomes = [total(text, "runs_total", outcome=name, queue="default") for name in tally.OUTCOMES]
+    assert outcomes == [11, 1, 1, 1] and total(text, "slots") == 4
+    assert total(text, "run_seconds_bucket", job_name=SCRIPTED, le="0.05") <= 1
+    assert total(text, "run_seconds_bucket", job_name=SCRIPTED, le="+Inf") == 11
+    assert total(text, "run_seconds_sum") >= 0.6 and total(text, "wait_seconds_count") == 14
+
+
+def test_any_job_name_is_a_valid_label_and_their_number_is_bounded():
+    counts, odd = Tally(), 'a"\\\n} 1'
+    for name in (odd, *map(str, range(2000))):
+        counts.count("default", (name, "failed", 0, 0))
+    text = prometheus.render(counts, running=0, slots=1)
+    assert total(text, "runs_total", job_name=odd) == 1 and total(text, "runs_total") == 2001
+    assert len(counts) == tally.MAX_SERIES + 1
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_quantile_is_in_the_right_bucket_however_the_times_were_split(seed):
+    chance = random.Random(seed)
+    seconds = sorted(chance.lognormvariate(seed - 9, 1) for _ in range(200))
+    parts = [Times() for _ in range(3)]
+    for each in seconds:
+        chance.choice(parts).add(each)
+    merged = Times()
+    for part in parts:
+        merged.absorb(*json.loads(json.dumps(part.dump())))
+    low = max(bound for bound in (0, *tally.BOUNDS) if bound < seconds[189])
+    high = min(bound for bound in (*tally.BOUNDS, merged.longest) if bound >= seconds[189])
+    assert low <= merged.quantile(0.95) <= min(high, merged.longest)
+    assert merged.mean == pytest.approx(sum(seconds) / 200, abs=1e-6)
+
+
+def test_workers_list_themselves_and_share_one_history(stored_site):
+    site = stored_site
+    first, second = site.work(), site.work("--concurrency", 3)
+    site.until(lambda: len(roster.workers()) == 2)
+    assert {(each.pid, each.slots) for each in roster.workers()} == {
+        (first.process.pid, 1),
+        (second.process.pid, 3),
+    }
+    dispatch_many([Scripted()] * 200 + [Scripted(runs=["raise"])])
+    site.drained()
+    for worker in (first, second):
+        worker.signal()
+    assert (first.wait(), second.wait(), roster.workers()) == (0, 0, [])
+    outcomes = recorded()["default", SCRIPTED].outcomes
+    assert outcomes == {"done": 200, "released": 0, "retry": 0, "failed": 1}
+
+
+def test_a_killed_worker_leaves_the_list_within_a_minute(stored_site):
+    worker = stored_site.work()
+    stored_site.until(roster.workers)
+    worker.kill()
+    clock.offset += 61
+    assert roster.workers() == []
+
+
+def test_store_writes_do_not_grow_with_the_jobs(site):
+    site.set(SQSJOBS_STORE=f"sqlite:///{site.folder}/store.db")
+    site.provision("default")
+    with sqlite3.connect(site.folder / "store.db", isolation_level=None) as database:
+        [(table,)] = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        database.execute("CREATE TABLE writes (kind)")
+        for kind in ("INSERT", "UPDATE", "DELETE"):
+            count = f"BEGIN INSERT INTO writes VALUES ('{kind}'); END"
+            database.execute(f"CREATE TRIGGER on_{kind} AFTER {kind} ON {table} {count}")
+        dispatch_many([Scripted()] * 1000)
+        assert site.work("--stop-when-empty").wait() == 0
+        [(writes,)] = database.execute("SELECT count(*) FROM writes")
+    assert 0 < writes <= 12 and recorded()["default", SCRIPTED].runs == 1000
+
+
+def test_a_store_that_is_down_stops_neither_the_jobs_nor_the_exit(site):
+    site.set(SQSJOBS_STORE="down", AWS_ENDPOINT_URL_DYNAMODB=f"http://127.0.0.1:{free_port()}")
+    Scripted().dispatch()
+    worker = site.work()
+    site.noted("done")
+    worker.signal(signal.SIGTERM)
+    assert worker.wait(20) == 0 and "Traceback" not in worker.output
+
+
+def test_depth_is_measured_once_a_minute_and_a_missing_queue_costs_no_runs(stored_site):
+    clock.offset = 60 - clock.now() % 60
+    runs = Tally()
+    runs.count("gone", ("Job", "done", 1, 0))
+    for _ in range(2):
+        Scripted().dispatch()
+        history.record(["default", "gone"], runs)
+    clock.offset += 60
+    history.record(["default"])
+    minutes = history.since(history.this_minute() - 1)
+    assert [minute.waiting for minute in minutes] == [{"default": 1}, {"default": 2}]
+    assert recorded()["gone", "Job"].runs == 2
+
+
+def test_records_of_the_first_release_open():
+    sample = json.loads((ROOT / "tests/formats/telemetry/v1.json").read_text())
+    settings.configure(store="memory")
+    clock.offset = sample["written_at"] - clock.now()
+    for record in sample["records"]:
+        stores.get("").put(tuple(record["key"]), record["value"], 60)
+    [worker], [minute] = roster.workers(), history.since(history.this_minute())
+    assert (worker.queues, worker.slots, worker.status) == (["default"], 4, "ready")
+    assert minute.waiting == {"default": 7}
+    series = Tally().absorb(minute.runs)["default", "shop.ChargeCard"]
+    assert series.outcomes == {"done": 3, "released": 0, "retry": 1, "failed": 0}
+    assert (series.ran.mean, series.ran.longest, series.waited.mean) == (0.5, 1.4, 2)
+    assert 1 < series.ran.quantile(0.95) <= 1.4
