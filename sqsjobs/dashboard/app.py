@@ -9,7 +9,7 @@ from starlette.middleware import Middleware
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from sqsjobs.dashboard import failed, overview, pages, queues
+from sqsjobs.dashboard import batches, failed, overview, pages, queues, schedule
 from sqsjobs.dashboard.guard import LOOPBACK, Authorize, Guard, host_names
 from sqsjobs.errors import ConfigurationError, SqsJobsError
 from sqsjobs.options import queue_reference
@@ -24,6 +24,9 @@ ROUTES = [
     Route("/failed/scan", failed.scan, methods=["POST"]),
     Route("/failed/retry", failed.retry, methods=["POST"]),
     Route("/failed/forget", failed.forget, methods=["POST"]),
+    Route("/batches", batches.show),
+    Route("/batches/cancel", batches.cancel, methods=["POST"]),
+    Route("/schedule", schedule.show),
     Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
 ]
 

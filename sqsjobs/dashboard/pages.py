@@ -73,7 +73,8 @@ def report(request: Request, text: str, path: str, /, good: bool = True, **query
 def problem(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return Page(request).render("problem", error.status_code, text=error.detail)
-    return Page(request).render("problem", 503, text=str(error))
+    status = 404 if isinstance(error, LookupError) else 503
+    return Page(request).render("problem", status, text=str(error))
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,9 +5,7 @@ import pytest
 
 from tests.support.app import Scripted
 
-PRODUCER = """
-
-from sqsjobs import dispatch_many
+PRODUCER = XX
 from tests.support.app import *
 from tests.telemetry.traced import Nested, tracer
 with tracer.start_as_current_span("request"):
@@ -74,6 +72,15 @@ def test_one_trace_goes_from_the_request_through_every_retry(site, runtime):
     assert "hunter2" not in str(spans(site))
 
 
+def test_each_step_of_a_chain_is_a_child_of_the_run_before(stored_site):
+    in_a_request(
+        "chain(Eager(runs=['raise', 'ok']), batch([Scripted(), Scripted()]), Scripted()).dispatch()"
+    )
+    work(stored_site)
+    runs = [path for path in paths(stored_site) if path.endswith("process")]
+    assert runs == ["request" + " > send > process" * depth for depth in (1, 1, 2, 2, 3)]
+
+
 def test_spans_and_dispatches_inside_an_async_job_are_its_children(site):
     in_a_request("Nested().dispatch()")
     work(site)
@@ -100,9 +107,10 @@ def test_jobs_that_share_a_thread_share_no_trace(site):
 
 
 def test_a_timed_out_run_is_exported_before_its_process_is_killed(site):
-    in_a_request("Hasty(runs=['sleep 30']).dispatch()")
+    in_a_request("chain(Hasty(runs=['sleep 30']), catch=Scripted()).dispatch()")
     work(site)
-    assert paths(site)[2:] == ["request > send > failed", "request > send > process"]
+    after = ["failed", "process", "send", "send > process"]  # the last two are the catch
+    assert paths(site)[2:] == [f"request > send > {path}" for path in after]
     assert spans(site, "process default")[0]["attributes"]["error.type"] == "JobTimeout"
 
 

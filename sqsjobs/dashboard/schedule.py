@@ -1,0 +1,12 @@
+"""The schedule, as the app's modules declare it."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from sqsjobs import scheduler
+from sqsjobs.dashboard.pages import Page
+
+
+def show(request: Request) -> Response:
+    entries = sorted(scheduler.entries(), key=lambda entry: entry.next_at.timestamp())
+    return Page(request).render("schedule", entries=entries)
