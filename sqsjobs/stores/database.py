@@ -35,7 +35,9 @@ _in_folder = (_row.prefix == _given("in_prefix")) & (_row.folder == _given("in_f
 _is_it = _in_folder & (_row.name == _given("named"))
 _is_live = _row.expires_at > _given("now")
 _as_expected = _is_it & _is_live & (_row.version == _given("expect"))
-_content = {name: _given(f"new_{name}") for name in ("value", "version", "expires_at")}
+_content: dict[str, Any] = {
+    name: _given(f"new_{name}") for name in ("value", "version", "expires_at")
+}
 
 _GET = sa.select(_row.value, _row.version).where(_is_it, _is_live)
 _PAGE = (

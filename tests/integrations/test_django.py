@@ -1,0 +1,155 @@
+"""What is particular to Django: its callbacks, its tests, its settings."""
+
+import asyncio
+import io
+import json
+import unittest
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.core.management import CommandError, call_command
+from django.db import transaction
+from django.test import TestCase, modify_settings, override_settings
+
+from sqsjobs import DispatchError, settings
+from sqsjobs.errors import ConfigurationError
+from tests.integrations.helpers import caught, queued, rolled_back
+from tests.integrations.library.jobs import Read
+from tests.integrations.library.models import Book
+from tests.support import ledger
+from tests.support.app import Scripted
+
+pytestmark = pytest.mark.usefixtures("django_db")
+
+
+def in_a_test_case(body):
+    """Run it as Django's TestCase does, and pytest-django: in blocks that are rolled back."""
+    case = type("Case", (TestCase,), {"test": body})("test")
+    result = unittest.TestSuite([case]).run(unittest.TestResult())
+    assert result.testsRun == 1 and result.wasSuccessful(), result.errors + result.failures
+
+
+def test_a_callback_that_raises_loses_no_job_and_a_refused_job_no_callback(site):
+    with pytest.raises(ZeroDivisionError), transaction.atomic():
+        transaction.on_commit(lambda: 1 / 0)
+        Scripted(key="kept").dispatch()
+    assert queued(site.sqs) == ["kept"]
+    called = []
+    with pytest.raises(DispatchError), transaction.atomic():
+        Scripted().dispatch(queue="nowhere")
+        transaction.on_commit(lambda: called.append(True))
+    assert called
+
+
+def test_a_callback_may_dispatch_and_open_a_transaction_of_its_own(jobs):
+    @transaction.atomic
+    def callback():
+        Scripted(key="inner").dispatch()
+
+    with transaction.atomic():
+        transaction.on_commit(callback)
+        Scripted(key="outer").dispatch()
+    assert sorted(caught(jobs)) == ["inner", "outer"]
+
+
+def test_a_job_waits_for_each_database_that_has_a_transaction_open(jobs):
+    with transaction.atomic("other"):
+        with transaction.atomic():
+            Scripted(key="both").dispatch()
+        assert caught(jobs) == []
+    with rolled_back(transaction.atomic("other")), transaction.atomic():
+        Scripted(key="one was rolled back").dispatch()
+    assert caught(jobs) == ["both"]
+
+
+def test_without_autocommit_a_dispatch_is_refused(site):
+    transaction.set_autocommit(False)
+    with pytest.raises(ConfigurationError, match="after_commit=False"):
+        Scripted().dispatch()
+    assert Scripted().dispatch(after_commit=False).status == "queued"
+
+
+def test_adispatch_joins_the_transaction_of_a_sync_caller(jobs):
+    async def view(key):
+        return (await Scripted(key=key).adispatch()).status
+
+    with rolled_back(transaction.atomic()):
+        async_to_sync(view)("rolled back")
+    with transaction.atomic():
+        assert async_to_sync(view)("committed") == "deferred"
+    assert async_to_sync(view)("none") == asyncio.run(view("plain")) == "queued"
+    assert caught(jobs) == ["committed", "none", "plain"]
+
+
+def test_the_fake_works_in_a_test_that_is_rolled_back(jobs):
+    def body(case):
+        assert Scripted(key="outside").dispatch().status == "queued"
+        with rolled_back(transaction.atomic()):
+            Scripted(key="rolled back").dispatch()
+        with case.captureOnCommitCallbacks(execute=True), transaction.atomic():
+            with transaction.atomic():
+                Scripted(key="committed").dispatch()
+            assert caught(jobs) == ["outside"]
+        with transaction.atomic(savepoint=False):  # as delete() does, around its signals
+            Scripted(key="no savepoint").dispatch()
+        assert caught(jobs) == ["outside", "committed", "no savepoint"]
+        Read(book=Book.objects.create(title="uncommitted")).dispatch()
+        jobs.drain()
+        assert Book.objects.count() == 1  # the job left the test's connection alone
+
+    in_a_test_case(body)
+    assert len(ledger.read("done")) == 3 and len(ledger.read("read", "uncommitted")) == 1
+    assert Book.objects.count() == 0
+
+
+def test_such_a_test_sends_nothing_to_a_real_queue_unless_it_runs_the_callbacks(site):
+    def body(case):
+        with transaction.atomic():
+            Scripted(key="never").dispatch()
+        with case.captureOnCommitCallbacks(execute=True):
+            Scripted(key="asked for").dispatch()
+
+    in_a_test_case(body)
+    assert queued(site.sqs) == ["asked for"]
+
+
+def test_a_sync_run_stays_in_the_callers_transaction():
+    with transaction.atomic():
+        Read(book=Book.objects.create(title="new")).dispatch_sync()
+    assert len(ledger.read("read", "new")) == Book.objects.count() == 1
+
+
+def test_settings_come_from_settings_py_in_any_letter_case():
+    with override_settings(SQSJOBS={"QUEUE": "mail", "prefix": "a-", "SQSJOBS_OUTBOX": True}):
+        current = settings.current()
+        assert (current.queue, current.prefix, current.outbox) == ("mail", "a-", True)
+    assert settings.current().queue == "default"
+
+
+@pytest.mark.parametrize(("given", "text"), [({"QUEU": "a"}, "no setting"), ("sqs", "a dict")])
+def test_wrong_settings_are_refused(given, text):
+    with pytest.raises(ConfigurationError, match=text), override_settings(SQSJOBS=given):
+        pass
+
+
+def test_settings_are_not_ignored_in_silence_when_the_app_is_not_installed():
+    with (
+        override_settings(SQSJOBS={}),
+        modify_settings(INSTALLED_APPS={"remove": "sqsjobs.contrib.django"}),
+        pytest.raises(ConfigurationError, match="INSTALLED_APPS"),
+    ):
+        Scripted().dispatch(connection="null")
+
+
+def test_call_command(site):
+    Scripted().dispatch()
+    call_command("sqsjobs", "status", "--queue", "default", "--json", stdout=(out := io.StringIO()))
+    assert json.loads(out.getvalue())[0]["waiting"] == 1
+    with pytest.raises(CommandError):
+        call_command("sqsjobs", "status", "--queue", "nowhere")
+
+
+def test_the_migration_matches_the_model():
+    out = io.StringIO()
+    call_command("makemigrations", "sqsjobs", check=True, dry_run=True, stdout=out)
+    assert "No changes" in out.getvalue()
