@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from sqsjobs import dispatch_many
+from sqsjobs import batch, dispatch_many
 from tests.dashboard.app import MARKUP, Charge, bury
 from tests.dashboard.conftest import address_of, visiting
 from tests.support.app import Scripted
@@ -97,8 +97,20 @@ def test_a_live_page_follows_the_queue_and_says_when_it_cannot(site, page):
     expect(waiting).to_have_text("2")
 
 
+def test_a_batch_is_cancelled_after_a_question(stored_site, visitor, page):
+    running = batch([Scripted()] * 3, name=MARKUP).dispatch()
+    page.goto(str(visitor.base_url.join("batches")))
+    press(page, "Cancel")
+    expect(page.get_by_role("dialog")).to_contain_text(f"Cancel {MARKUP}?")
+    assert not running.cancelled
+    press(page, "Cancel the batch")
+    expect(page.get_by_role("row", name=running.id)).to_contain_text("cancelling")
+    assert running.cancelled
+
+
 def test_every_page_fits_a_phone_whatever_the_names(stored_site, visitor, page):
     bury(stored_site, "a", "E" * 200, "x" * 2000, job="J" * 250, group="g" * 128)
+    batch([Scripted()], name="B" * 200).dispatch()
     visitor.submit("/failed/scan")
     page.set_viewport_size({"width": 375, "height": 700})
     for path in ("", "failed", "failed/job?id=a", "batches", "schedule", "workers"):

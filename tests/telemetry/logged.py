@@ -1,4 +1,4 @@
-"""An app that logs, with Sentry set up as docs/telemetry.md says. Only other processes import it."""
+"""An app that logs, and sends errors to Sentry. Only other processes import it."""
 
 import logging
 import os

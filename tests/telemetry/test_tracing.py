@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.app import Scripted
 
-PRODUCER = XX
+PRODUCER = """
+from sqsjobs import batch, chain, dispatch_many
 from tests.support.app import *
 from tests.telemetry.traced import Nested, tracer
 with tracer.start_as_current_span("request"):
