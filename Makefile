@@ -8,7 +8,7 @@ export AWS_SECRET_ACCESS_KEY := test
 export AWS_DEFAULT_REGION := us-east-1
 export AWS_ENDPOINT_URL := http://127.0.0.1:9
 
-.PHONY: demo test lint chaos bench
+.PHONY: demo test lint chaos mutations bench
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo/tour.py
@@ -24,6 +24,9 @@ lint: .venv/.all
 
 chaos: .venv/.all
 	$(BIN)/python -m tests.chaos.drill $(ARGS)
+
+mutations: .venv/.all
+	$(BIN)/python -m tests.chaos.mutations $(ARGS)
 
 bench: .venv/.all
 	$(BIN)/python -m benchmarks $(ARGS)

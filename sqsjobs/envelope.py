@@ -53,6 +53,9 @@ class Envelope(BaseModel):
 
     failure: Failure | None = None
 
+    def __repr_args__(self) -> list[tuple[str, str]]:
+        return [("job", self.job), ("id", self.id)]  # the rest may hold secrets in the clear
+
     @classmethod
     def parse(cls, body: str) -> Self:
         try:

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from sqsjobs import durations
 from sqsjobs.events import JobDone, JobEvent, JobFailed, JobReleased, JobRetrying, JobSettled
-from sqsjobs.tracebacks import format_traceback
+from sqsjobs.tracebacks import format_traceback, users_frames
 
 log = logging.getLogger("sqsjobs")
 
@@ -51,7 +51,7 @@ def log_job(event: JobEvent) -> None:
             fields["delay_s"] = round(event.delay, 2)
         if error := event.error:
             fields["error"] = type(error).__name__
-            trace = type(error), error, error.__traceback__
+            trace = type(error), error, users_frames(error)
     # Made by hand because finding the caller's frame would be a third of the line's cost.
     words = (outcome.upper(), event.job, event.id)
     record = log.makeRecord(log.name, level, "sqsjobs", 0, "%s %s %s", words, trace)

@@ -1,6 +1,7 @@
 """Errors as text of a bounded size, for failed records and logs."""
 
 import traceback
+from types import TracebackType
 
 from pydantic_core import to_json
 
@@ -9,12 +10,17 @@ LONGEST = 12_000
 _OURS = "sqsjobs.", "importlib", "_frozen_importlib"
 
 
-def format_traceback(error: BaseException, size: int = LONGEST) -> str:
-    """From the user's own code down: our frames above it would only be noise."""
+def users_frames(error: BaseException) -> TracebackType | None:
+    """Ours above them are noise, and hold the raw message, which an error tracker would copy."""
     trace = error.__traceback__
     while trace and trace.tb_frame.f_globals.get("__name__", "").startswith(_OURS):
         trace = trace.tb_next
-    return _shorten("".join(traceback.format_exception(type(error), error, trace)), size)
+    return trace
+
+
+def format_traceback(error: BaseException, size: int = LONGEST) -> str:
+    lines = traceback.format_exception(type(error), error, users_frames(error))
+    return _shorten("".join(lines), size)
 
 
 def format_text(error: BaseException, size: int) -> str:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from sqsjobs import connections, telemetry
+from sqsjobs import connections, scheduler, telemetry
 from sqsjobs.core import registry
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.failed.upkeep import sweep_if_due
@@ -13,6 +13,7 @@ from sqsjobs.telemetry import history
 
 def tick(more_queues: Iterable[str], seconds_left: float) -> None:
     stop_at = time.monotonic() + seconds_left * 0.4  # the rest is for acting on what it found
+    scheduler.run_due()
     queues = list(dict.fromkeys([*registry.queues(), *more_queues]))
     with suppress(SqsJobsError):
         history.record(queues)

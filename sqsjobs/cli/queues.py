@@ -1,13 +1,14 @@
 """The commands that act on queues and workers."""
 
-import sys
 import time
+from contextlib import suppress
 
 import click
 
 from sqsjobs import connections
 from sqsjobs.cli.options import QUEUE, json_option, queues_option, with_app, yes_option
 from sqsjobs.cli.output import confirm, print_json, say, table
+from sqsjobs.errors import Unavailable
 from sqsjobs.operations import controls
 from sqsjobs.operations import queues as operations
 
@@ -34,21 +35,25 @@ def provision(queues: tuple[str, ...], as_json: bool) -> None:
 @with_app
 def status(queues: tuple[str, ...], watch: bool, as_json: bool) -> None:
     """Count what is on the queues. SQS's counts are approximate, and may lag by a minute."""
-    while True:
-        rows = operations.status(queues)
-        if as_json:
-            print_json([row._asdict() for row in rows])
-        else:
-            if watch and sys.stdout.isatty():
-                click.clear()
-            headings = *operations.Status._fields[:-1], "state"
-            click.echo(table(headings, [(*r[:-1], "paused" if r.paused else "") for r in rows]))
-        if not watch:
-            return
-        try:
+    rows, trouble = operations.status(queues), ""
+    with suppress(KeyboardInterrupt):
+        while True:
+            if watch and not as_json:
+                click.clear()  # only on a terminal
+            if trouble:
+                say(f"{trouble} Trying again.", err=True, fg="yellow")
+            elif as_json:
+                print_json([row._asdict() for row in rows])
+            else:
+                headings = *operations.Status._fields[:-1], "state"
+                click.echo(table(headings, [(*r[:-1], "paused" if r.paused else "") for r in rows]))
+            if not watch:
+                return
             time.sleep(WATCH_EVERY)
-        except KeyboardInterrupt:
-            return
+            try:
+                rows, trouble = operations.status(queues), ""
+            except Unavailable as error:
+                trouble = str(error)
 
 
 @click.command()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _NO_OPTIONS = Options()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, repr=False)  # it holds secrets in the clear
 class Delivery:
     """One message on its way through the core."""
 

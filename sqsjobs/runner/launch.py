@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import subprocess
 import sys
 import traceback
 from contextlib import suppress
@@ -23,6 +22,8 @@ class Process:
         if setup is None:
             self.pid = self._fork(theirs, lifeline)
         else:
+            import subprocess  # a Lambda cold start does without
+
             descriptors = theirs.fileno(), lifeline
             self._popen = subprocess.Popen(
                 [sys.executable, "-P", "-m", "sqsjobs.runner.child", *map(str, descriptors)],

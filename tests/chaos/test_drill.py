@@ -8,6 +8,7 @@ import pytest
 
 from tests.chaos.audit import audit
 from tests.chaos.jobs import Delayed, Doomed, Flaky, Ordered, Quick
+from tests.chaos.mutations import MUTATIONS
 from tests.support import servers
 from tests.support.site import ROOT
 
@@ -39,3 +40,8 @@ def test_the_audit_names_each_broken_promise():
         "repeated": [4],
         "charged": [4],
     }
+
+
+def test_each_mutation_still_names_one_place_in_the_code():
+    for _, file, whole, *_ in MUTATIONS:
+        assert (ROOT / "sqsjobs" / file).read_text().count(whole) == 1, (file, whole)
