@@ -10,7 +10,6 @@ from sqsjobs.dashboard import charts, queues
 from sqsjobs.dashboard.pages import Page
 from sqsjobs.operations import controls
 from sqsjobs.telemetry import history, roster
-from sqsjobs.telemetry.tally import Tally
 
 
 class Window(NamedTuple):
@@ -32,17 +31,16 @@ class Trends:
     def __init__(self, window: Window) -> None:
         now = history.this_minute()
         first = (now // window.step - window.steps + 1) * window.step
-        self.jobs = Tally()
+        self.jobs, minutes = history.since(first)
         self.last_minute = 0  # runs in the last whole one
         self.waiting: defaultdict[str, dict[int, int]] = defaultdict(dict)  # the most in each step
         self.steps = [
             charts.Step(start * 60, min(window.step, now + 1 - start), defaultdict(int))
             for start in range(first, now + 1, window.step)
         ]
-        for minute in history.since(first):
+        for minute in minutes:
             place = (minute.number - first) // window.step
-            self.jobs.absorb(minute.runs)
-            for outcome, count in minute.outcomes():
+            for outcome, count in minute.runs.items():
                 self.steps[place].runs[outcome] += count
                 self.last_minute += count * (minute.number == now - 1)
             for queue, depth in minute.waiting.items():

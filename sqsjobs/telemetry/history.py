@@ -3,7 +3,7 @@
 So reading it costs the same however many workers there are.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -21,13 +21,13 @@ _NEEDED_FOR = "History"
 
 class Minute(NamedTuple):
     number: int  # since 1970
-    runs: list[list[Any]]  # for Tally.absorb
+    runs: dict[str, int]  # by outcome
     waiting: dict[str, int]  # by queue
 
-    def outcomes(self) -> Iterator[tuple[str, int]]:
-        """An outcome and its count, for each job."""
-        for row in self.runs:
-            yield from zip(OUTCOMES, row[2], strict=False)
+
+class Period(NamedTuple):
+    jobs: Tally
+    minutes: list[Minute]  # those of which anything is known, in order
 
 
 def this_minute() -> int:
@@ -50,21 +50,31 @@ def record(queues: Iterable[str], tally: Tally | None = None) -> None:
     stores.get(_NEEDED_FOR).update((_folder(minute // 60), str(minute)), add, KEPT_FOR)
 
 
-def since(first: int) -> list[Minute]:
-    """The minutes from that one on of which anything is known, in order."""
-    store, now, found = stores.get(_NEEDED_FOR), this_minute(), []
+def since(first: int) -> Period:
+    """From that minute until now."""
+    store, now, found = stores.get(_NEEDED_FOR), this_minute(), Period(Tally(), [])
     for hour in range(first // 60, now // 60 + 1):
+        wanted = range(max(first, hour * 60), min(now + 1, hour * 60 + 60))
         is_over = now > hour * 60 + 65  # even on a worker whose clock is slow
-        found += (_read_once if is_over else _read)(store, _folder(hour))
-    return [minute for minute in found if first <= minute.number <= now]
+        read = _read_once if is_over and len(wanted) == 60 else _read
+        part = read(store, _folder(hour), wanted)
+        found.jobs.absorb(part.jobs.dump())
+        found.minutes.extend(part.minutes)
+    return found
 
 
-def _read(store: Store, folder: str) -> list[Minute]:
-    records = store.scan(folder)
-    return [Minute(int(name), value["runs"], value["waiting"]) for name, (value, _) in records]
+def _read(store: Store, folder: str, wanted: range) -> Period:
+    found = Period(Tally(), [])
+    for name, (value, _) in store.scan(folder):
+        if int(name) in wanted:
+            found.jobs.absorb(rows := value["runs"])
+            counts = map(sum, zip(*(row[2] for row in rows), strict=False))
+            runs = dict(zip(OUTCOMES, counts, strict=False))
+            found.minutes.append(Minute(int(name), runs, value["waiting"]))
+    return found
 
 
-_read_once = lru_cache(maxsize=25)(_read)
+_read_once = lru_cache(maxsize=24)(_read)
 
 
 def _folder(hour: int) -> str:

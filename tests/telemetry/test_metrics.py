@@ -33,8 +33,7 @@ def total(text, name, **labels):
 
 
 def recorded():
-    minutes = history.since(history.this_minute() - 10)
-    return Tally().absorb(row for minute in minutes for row in minute.runs)
+    return history.since(history.this_minute() - 10).jobs
 
 
 def test_metrics_add_up_over_the_job_processes(site):
@@ -142,9 +141,26 @@ def test_depth_is_measured_once_a_minute_and_a_missing_queue_costs_no_runs(store
         history.record(["default", "gone"], runs)
     clock.offset += 60
     history.record(["default"])
-    minutes = history.since(history.this_minute() - 1)
+    minutes = history.since(history.this_minute() - 1).minutes
     assert [minute.waiting for minute in minutes] == [{"default": 1}, {"default": 2}]
     assert recorded()["gone", "Job"].runs == 2
+
+
+def test_an_hour_that_is_over_is_read_once_and_counted_once(monkeypatch):
+    settings.configure(store="memory", prefix="hours-")
+    clock.offset, runs = 3600 - clock.now() % 3600, Tally()
+    first = history.this_minute() + 30
+    runs.count("default", ("Job", "done", 1, 0))
+    for _ in range(4 * 60 + 10):
+        history.record([], runs)
+        clock.offset += 60
+    store, folders = stores.get(""), []
+    scan = store.scan
+    monkeypatch.setattr(store, "scan", lambda folder: folders.append(folder) or scan(folder))
+    for _ in range(2):
+        jobs, minutes = history.since(first)
+        assert jobs["default", "Job"].runs == len(minutes) == 3 * 60 + 40
+    assert len(folders) == 5 + 2  # the first and last hours are only partly wanted
 
 
 def test_records_of_the_first_release_open():
@@ -153,10 +169,10 @@ def test_records_of_the_first_release_open():
     clock.offset = sample["written_at"] - clock.now()
     for record in sample["records"]:
         stores.get("").put(tuple(record["key"]), record["value"], 60)
-    [worker], [minute] = roster.workers(), history.since(history.this_minute())
+    [worker], (jobs, [minute]) = roster.workers(), history.since(history.this_minute())
     assert (worker.queues, worker.slots, worker.status) == (["default"], 4, "ready")
     assert minute.waiting == {"default": 7}
-    series = Tally().absorb(minute.runs)["default", "shop.ChargeCard"]
-    assert series.outcomes == {"done": 3, "released": 0, "retry": 1, "failed": 0}
+    series = jobs["default", "shop.ChargeCard"]
+    assert series.outcomes == minute.runs == {"done": 3, "released": 0, "retry": 1, "failed": 0}
     assert (series.ran.mean, series.ran.longest, series.waited.mean) == (0.5, 1.4, 2)
     assert 1 < series.ran.quantile(0.95) <= 1.4
