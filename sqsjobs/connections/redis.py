@@ -8,12 +8,15 @@ import json
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from sqsjobs import clock
 from sqsjobs.connections.base import Message, Outgoing, Refusals
+from sqsjobs.connections.feed import Feed
 from sqsjobs.connections.polled import PolledConnection, lost_leases, stored_name
 from sqsjobs.connections.redis_client import open_server
+from sqsjobs.errors import ServiceError
 
 _KEYS = "waiting", "held", "messages", "receives"
 _NAMES = f"local {', '.join(_KEYS)} = unpack(KEYS)"
@@ -104,7 +107,13 @@ class RedisConnection(PolledConnection):
 
     def provision(self, queue: str) -> bool:
         stored_name(queue)
-        return self._server.provision()
+        self._server.refuse_cache("allkeys")
+        return False
+
+    def feed(self) -> Feed:
+        with suppress(ServiceError):  # INFO may be forbidden
+            self._server.refuse_cache("allkeys")  # nothing makes people run `provision` here
+        return super().feed()
 
     def clear(self, queue: str) -> None:
         self._run(_CLEAR, queue, [])

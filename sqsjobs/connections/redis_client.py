@@ -58,16 +58,15 @@ class Server:
         with self.client():
             return self._script(script)(keys, arguments)
 
-    def provision(self) -> bool:
-        """There is nothing to create, but a server that is set up as a cache is refused."""
+    def refuse_cache(self, *policies: str) -> None:
+        """Raise if the server, when it is full, evicts keys by a policy that begins so."""
         with self.client() as client:
             memory = client.info("memory")
-        if memory.get("maxmemory") and memory["maxmemory_policy"].startswith("allkeys"):
+        if memory.get("maxmemory") and memory["maxmemory_policy"].startswith(policies):
             raise ConfigurationError(
-                f"This Redis would drop jobs when it is full ({memory['maxmemory_policy']}). "
+                f"This Redis would drop our keys when it is full ({memory['maxmemory_policy']}). "
                 "Set its maxmemory-policy to noeviction."
             )
-        return False
 
 
 @once_per_process

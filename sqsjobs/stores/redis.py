@@ -71,7 +71,8 @@ class RedisStore(Store):
         return bool(self._server.run(_COMMIT, keys, arguments))
 
     def provision(self) -> bool:
-        return self._server.provision()
+        self._server.refuse_cache("allkeys", "volatile")  # every record has an expiry
+        return False
 
     def _read(self, keys: Sequence[Key]) -> list[Record | None]:
         found = self._server.run(_READ, [_record_key(key) for key in keys], [clock.now()])
