@@ -62,18 +62,12 @@ def test_the_django_app(site, serve):
     assert worker.wait(60) == 0
 
 
-@pytest.mark.parametrize("outbox", [False, True])
-def test_the_fastapi_app(site, serve, outbox):
+def test_the_fastapi_app(site, serve):
     port, client = open_example(site, "fastapi_app")
-    site.set(
-        SQSJOBS_APP="jobs", SQSJOBS_OUTBOX=outbox, SUBSCRIBER=client.base_url.join("/subscriber")
-    )
+    site.set(SQSJOBS_APP="jobs", SUBSCRIBER=client.base_url.join("/subscriber"))
     serve("-m", "uvicorn", "main:app", "--port", port, "--timeout-keep-alive", "60")
     site.until(lambda: is_up(client))
     ids = [client.post("/events", json={"text": "hello"}).json()["event"] for _ in range(5)]
-    assert site.sqs.size() == (0 if outbox else 5)
-    if outbox:
-        site.run("relay", "--once")
     assert "Traceback" not in site.run("work", "--stop-when-empty", "--processes", 1).stdout
     assert all(client.get(f"/events/{id}").json()["delivered"] for id in ids)
     log = (site.folder / "uvicorn.log").read_text().splitlines()

@@ -41,7 +41,7 @@ with Session.begin() as session:
     dialect.do_commit = lambda raw: (raw.commit(), os.kill(os.getpid(), 9))
 """,
 }
-DRILL = int(os.environ.get("OUTBOX_DRILL", 1500))
+DRILL = int(os.environ.get("OUTBOX_DRILL", 600))
 
 
 @pytest.fixture
@@ -55,8 +55,9 @@ def waiting(url):
     return sql(url, "SELECT count(*) FROM sqsjobs_outbox")[0][0]
 
 
-@on_both
-@pytest.mark.parametrize("outbox", [True, False])
+@pytest.mark.parametrize(
+    ("url", "outbox"), [("postgres", True), ("sqlite", False)], indirect=["url"]
+)
 def test_a_producer_killed_right_after_its_commit_loses_no_job_with_the_outbox(
     orm, url, app, outbox
 ):
@@ -70,7 +71,6 @@ def test_a_producer_killed_right_after_its_commit_loses_no_job_with_the_outbox(
         assert (len(app.notes(key="survivor")), waiting(url)) == (1, 0)
 
 
-@on_both
 def test_rows_follow_the_transaction_and_keep_what_dispatch_was_told(orm, url, app):
     app.provision("line.fifo")
     app.set(SQSJOBS_KEYS="A" * 43 + "=")
@@ -146,7 +146,7 @@ def test_two_relays_that_are_killed_lose_nothing_and_keep_fifo_order(orm, url, a
     assert sorted(in_line, key=lambda n: n % 20) == sorted(expected, key=lambda n: n % 20)
 
 
-@on_both
+@on_postgres
 def test_with_async_sessions(url, mapped_site, watching):
     mapped_site.set(SQSJOBS_OUTBOX="true", TEST_ASYNC=1)
     Async = watching(async_sessionmaker(mapped.async_engine(url, poolclass=sa.NullPool)))

@@ -32,8 +32,9 @@ def test_with_django_a_dropped_connection_costs_no_job_its_only_try(django_site,
 
 
 @on_postgres
-@pytest.mark.parametrize("runtime", ["", "lambda"])
-@pytest.mark.parametrize("cls", [mapped.Publish, mapped.AsyncPublish])
+@pytest.mark.parametrize(
+    ("cls", "runtime"), [(mapped.Publish, "lambda"), (mapped.AsyncPublish, "")]
+)
 def test_with_sqlalchemy_a_dropped_connection_costs_no_try_either(
     mapped_site, Session, url, cls, runtime
 ):

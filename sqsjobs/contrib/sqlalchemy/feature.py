@@ -1,7 +1,7 @@
 """What SQLAlchemy adds to each job: waiting for the commit, and a session for its rows."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from inspect import iscoroutinefunction
 
 from sqsjobs.contrib.deferred import Deferred
@@ -27,11 +27,13 @@ class AfterCommit(Feature):
 
 @contextmanager
 def _sessions(delivery: Delivery, method: str) -> Iterator[None]:
-    if not isinstance(delivery.source, InlineConnection):  # only a sync run is part of its caller
-        transactions.used.set(())
-        transactions.shared.set(None)
+    is_callers = isinstance(delivery.source, InlineConnection)
     is_async = iscoroutinefunction(getattr(delivery.cls, method))
-    with JobSessions(is_async) as sessions, ending_if_missing(delivery):
+    with (
+        nullcontext() if is_callers else transactions.apart(tidy=not delivery.source),
+        JobSessions(is_async) as sessions,
+        ending_if_missing(delivery),
+    ):
         token = job_sessions.set(sessions)
         try:
             yield

@@ -6,13 +6,14 @@ those that have something to commit.
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 import sqlalchemy as sa
 from sqlalchemy.event import listens_for
-from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
+from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin, scoped_session
 
 from sqsjobs import settings
 from sqsjobs.contrib.deferred import Deferred, release
@@ -31,8 +32,8 @@ _READS = re.compile(
 )
 _WRITES = re.compile(r"\b(insert|update|delete|merge)\b", re.IGNORECASE)  # FOR UPDATE too
 
-used: ContextVar[tuple[ref[Session], ...]] = ContextVar("sqsjobs.sessions", default=())
-shared: ContextVar[list[ref[Session]] | None] = ContextVar("sqsjobs.shared", default=None)
+_used: ContextVar[tuple[ref[Session], ...]] = ContextVar("sqsjobs.sessions", default=())
+_shared: ContextVar[list[ref[Session]] | None] = ContextVar("sqsjobs.shared", default=None)
 
 
 class _Transaction:
@@ -55,14 +56,28 @@ _by_connection: WeakKeyDictionary[sa.Connection, _Transaction] = WeakKeyDictiona
 
 async def share_sessions() -> None:
     """A FastAPI dependency. Without it, a view cannot see what a `def` dependency's thread did."""
-    shared.set([])
+    _shared.set([])
 
 
 def sessions() -> Iterator[Session]:
     """The watched sessions that were used here, the latest first."""
-    for each in (*used.get(), *reversed(shared.get() or ())):
+    for each in (*_used.get(), *reversed(_shared.get() or ())):
         if (session := each()) is not None:
             yield session
+
+
+@contextmanager
+def apart(tidy: bool) -> Iterator[None]:
+    """Around a job. It waits for no session from before, nor a chain's next step for one of its."""
+    _used.set(())
+    _shared.set(None)
+    try:
+        yield
+    finally:
+        for session in sessions() if tidy else ():
+            if isinstance(session.info.get(KEY), scoped_session):
+                session.close()  # or the thread's next job would inherit its transaction
+        _used.set(())
 
 
 def has_work(session: Session) -> bool:
@@ -103,10 +118,10 @@ def _is_watched(session: Session) -> bool:
 
 
 def _note_use(session: Session) -> None:
-    if _STATE in session.info and (before := used.get())[:1] != (latest := ref(session),):
+    if _STATE in session.info and (before := _used.get())[:1] != (latest := ref(session),):
         # A new tuple, so that tasks which inherited the old one do not see each other's sessions.
-        used.set((latest, *(each for each in before if each != latest and _is_open(each()))))
-        if (everywhere := shared.get()) is not None and latest not in everywhere:
+        _used.set((latest, *(each for each in before if each != latest and _is_open(each()))))
+        if (everywhere := _shared.get()) is not None and latest not in everywhere:
             everywhere.append(latest)
 
 

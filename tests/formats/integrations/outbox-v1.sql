@@ -1,0 +1,2 @@
+INSERT INTO "sqsjobs_outbox" VALUES(1,'default','tests.support.app.Scripted','{"v":1,"id":"c00e522a-29e5-47f1-b8ee-5e61c54be1d1","job":"tests.support.app.Scripted","queued_at":1767225601.259,"data":{"key":"plain","runs":["ok"],"padding":""}}',NULL,'2027-01-03 03:47:21');
+INSERT INTO "sqsjobs_outbox" VALUES(2,'line.fifo','tests.support.app.Scripted','{"v":1,"id":"c4bc4b8a-e5b0-43c8-8397-c815b2c3c6f2","job":"tests.support.app.Scripted","group":"a","queued_at":1767225601.26,"data":{"key":"in line","runs":["ok"],"padding":""}}','once','2027-01-03 03:47:21');

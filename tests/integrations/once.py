@@ -1,0 +1,5 @@
+from tests.support.app import Scripted
+
+
+class Once(Scripted):
+    unique_for = 3600

@@ -1,0 +1,114 @@
+"""Unique jobs, chains and batches in a transaction."""
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.db import transaction
+from sqlalchemy.orm import scoped_session
+
+import sqsjobs.aws_lambda
+from sqsjobs import DispatchError, batch, chain
+from tests.backends.servers import sql
+from tests.integrations.helpers import caught, queued, rolled_back
+from tests.integrations.mapped import Show
+from tests.integrations.once import Once
+from tests.support import ledger
+from tests.support.app import Scripted
+
+
+def plans():
+    members = [Scripted(key="member 1"), Scripted(key="member 2")]
+    return [
+        chain(Scripted(key="step 1"), Scripted(key="step 2")),
+        batch(members, then=Scripted(key="then")),
+        chain(batch([Scripted(key="nested")]), Scripted(key="after nested")),
+        batch([], always=Scripted(key="empty")),
+    ]
+
+
+EVERYTHING = {"step 1", "step 2", "member 1", "member 2", "then", "nested", "after nested", "empty"}
+
+
+def test_a_rollback_leaves_no_unique_lock_and_a_commit_takes_it(orm, jobs):
+    with rolled_back(orm.atomic()):
+        Once().dispatch()
+    with orm.atomic():
+        with rolled_back(orm.atomic()):
+            Once().dispatch()
+        assert Once().dispatch(after_commit=False).status == "queued"
+    with orm.atomic():
+        Once(key="twice").dispatch()
+        Once(key="twice").dispatch()
+    assert Once(key="twice").dispatch().status == "duplicate"
+    assert caught(jobs) == ["job", "twice"]
+
+
+def test_a_send_that_fails_at_the_commit_leaves_no_lock(orm, site):
+    site.set(SQSJOBS_STORE="memory")
+    with pytest.raises(DispatchError), orm.atomic():
+        Once(key=orm.name).dispatch(queue="nowhere")
+    assert Once(key=orm.name).dispatch().status == "queued"
+
+
+def test_a_unique_key_may_read_a_row_that_the_commit_expires(orm, jobs, monkeypatch):
+    with orm.atomic():
+        job = orm.job_for_new_row("key")
+        monkeypatch.setattr(type(job), "unique_for", 60)
+        monkeypatch.setattr(type(job), "unique_key", lambda it: next(iter(it))[1].title)
+        job.dispatch()
+        orm.job_for_new_row("key").dispatch()
+    assert len(jobs.dispatches) == 1
+
+
+def test_chains_and_batches_wait_for_the_commit(orm, jobs):
+    with rolled_back(orm.atomic()):
+        for plan in plans():
+            plan.dispatch()
+    with orm.atomic():
+        _, started, *_ = [plan.dispatch() for plan in plans()]
+        assert caught(jobs) == []
+        assert not started.finished
+    jobs.drain()
+    assert sorted(each.key for each in ledger.read("done")) == sorted(EVERYTHING)
+    assert sqsjobs.Batch.get(started.id).done == 2
+
+
+def test_their_adispatch_joins_a_sync_callers_transaction(django_db, jobs):
+    with rolled_back(transaction.atomic()):
+        for plan in plans():
+            async_to_sync(plan.adispatch)()
+    assert caught(jobs) == []
+
+
+def test_they_go_through_the_outbox_and_the_relay_takes_the_locks(orm, url, empty):
+    site = orm.site()
+    site.set(
+        SQSJOBS_OUTBOX="true",
+        SQSJOBS_STORE=empty("sqlite"),
+        SQSJOBS_APP="tests.integrations.once,tests.integrations.mapped",
+    )
+    site.provision("default")
+    with orm.atomic():
+        for plan in [*plans(), Once(key="once"), Once(key="once")]:
+            plan.dispatch()
+    assert (site.sqs.size(), sql(url, "SELECT count(*) FROM sqsjobs_outbox")) == (0, [(7,)])
+    site.run("relay", "--once")
+    site.work()
+    site.noted("done", len(EVERYTHING) + 1)
+    site.drained()
+    assert sorted(each.key for each in site.notes("done")) == sorted({*EVERYTHING, "once"})
+
+
+def test_a_session_that_a_job_leaves_open_holds_up_neither_its_chain_nor_the_next_job(
+    Session, watching, site
+):
+    plain, scoped = Session(), watching(scoped_session(Session))
+
+    class Careless(Scripted):
+        def handle(self):
+            plain.add(Show())
+            scoped.add(Show())
+
+    chain(Careless(), Scripted(key="next")).dispatch()
+    sqsjobs.aws_lambda.handler(sqsjobs.testing.receive_lambda_event("default"))
+    assert "next" in queued(site.sqs)
+    assert plain.new and not scoped.new
