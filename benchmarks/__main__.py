@@ -75,7 +75,10 @@ def sections(scale):
         },
         "kinds": {
             "plain": kind,
-            "retried once": partial(kind, deletes_each=2, JOB_CLASS="Retried"),
+            "retried once": partial(
+                alone.kind_of_job, some(1000), deletes_each=2, JOB_CLASS="Retried"
+            ),
+            "retried once (2 x 20)": partial(kind, (2, 20), deletes_each=2, JOB_CLASS="Retried"),
             "delayed": partial(kind, JOB_CLASS="Delayed"),
             "FIFO, 1 group": partial(alone.kind_of_job, some(300), JOB_GROUPS=1, **fifo),
             "FIFO, 1,000 groups": partial(kind, JOB_GROUPS=1000, **fifo),

@@ -51,11 +51,17 @@ class Bench(ExitStack):
         ours = {"SQSJOBS_APP": self.module, "PYTHONPATH": HERE / "contenders"}
         given = LOOPBACK_ONLY | ours | {"AWS_ENDPOINT_URL": self.sqs.url} | variables
         self.environment = os.environ | {name: str(value) for name, value in given.items()}
-        if library == "sqsjobs":
-            self.run("-m", "sqsjobs", "provision")
-        elif library != "dramatiq":  # which makes its own
-            self.sqs.call("CreateQueue", QueueName="default")
-        self.sqs.configure(latency_ms=LATENCY_MS)
+
+    def __enter__(self):
+        with ExitStack() as unless_it_works:
+            unless_it_works.callback(self.close)
+            if self.library == "sqsjobs":
+                self.run("-m", "sqsjobs", "provision")
+            elif self.library != "dramatiq":  # which makes its own
+                self.sqs.call("CreateQueue", QueueName="default")
+            self.sqs.configure(latency_ms=LATENCY_MS)
+            unless_it_works.pop_all()
+        return self
 
     def start(self, *arguments, **pipes):
         command = [python(self.library), *map(str, arguments)]

@@ -73,6 +73,7 @@ def _client(service: Any, region: str | None, read_timeout: int, generation: int
         max_pool_connections=64,
         tcp_keepalive=True,
         parameter_validation=False,
+        user_agent="sqsjobs",  # the usual one is put together anew for each call
         retries={"mode": "standard", "total_max_attempts": 3},
     )
     endpoint = settings.current().endpoint_url or None

@@ -42,7 +42,7 @@ def fit(envelope: Envelope, connection: Connection, room: int, encrypt: bool = F
                 f"{envelope.job} carries {len(content):,} bytes, and the most is {MAX_PAYLOAD:,}. "
                 "Put the data somewhere else and pass its key."
             )
-        if size > min(room, BILLED_BYTES):
+        if size > room or (size > BILLED_BYTES and _is_compressible(content)):
             zipped = zlib.compress(content, 1)
             if size > room or _requests(len(zipped) * 4 // 3 + 512) < _requests(size):
                 content, how = zipped, {"zip": "zlib"}
@@ -116,6 +116,12 @@ def _limit(connection: Connection, queue: str, size: int) -> int:
         except AccessDenied:
             _limit_denied.add(queue)
     return MAX_BYTES // 4 if connection.bucket() else MAX_BYTES
+
+
+def _is_compressible(content: bytes) -> bool:
+    """Going by a sample, whether it would shrink by more than base64 then adds."""
+    sample = content[len(content) // 2 :][:4096]
+    return len(zlib.compress(sample, 1)) < len(sample) * 0.7
 
 
 def _requests(size: int) -> int:
