@@ -49,6 +49,7 @@ def sections(scale):
 
     sleeping = partial(versus.drain, count=some(10_000), JOB_SLEEP=0.05)
     kind = partial(alone.kind_of_job, some(5000))
+    retried = partial(alone.kind_of_job, deletes_each=2, JOB_CLASS="Retried")
     fifo = {"JOB_CLASS": "Grouped", "SQSJOBS_QUEUE": "ordered.fifo"}
     return {
         "drain": {label(*each): partial(versus.drain, *each, some(20_000)) for each in NO_OP},
@@ -75,10 +76,8 @@ def sections(scale):
         },
         "kinds": {
             "plain": kind,
-            "retried once": partial(
-                alone.kind_of_job, some(1000), deletes_each=2, JOB_CLASS="Retried"
-            ),
-            "retried once (2 x 20)": partial(kind, (2, 20), deletes_each=2, JOB_CLASS="Retried"),
+            "retried once": partial(retried, some(1000)),
+            "retried once (2 x 20)": partial(retried, some(5000), (2, 20)),
             "delayed": partial(kind, JOB_CLASS="Delayed"),
             "FIFO, 1 group": partial(alone.kind_of_job, some(300), JOB_GROUPS=1, **fifo),
             "FIFO, 1,000 groups": partial(kind, JOB_GROUPS=1000, **fifo),
