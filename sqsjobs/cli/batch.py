@@ -10,6 +10,7 @@ from sqsjobs.cli.failed import PARTIAL
 from sqsjobs.cli.options import json_option, queues_option, with_app
 from sqsjobs.cli.output import print_json, print_table, progress_bar, say
 from sqsjobs.cli.queues import APP_QUEUES
+from sqsjobs.core import registry
 from sqsjobs.workflows import Batch, BatchStatus
 
 
@@ -67,6 +68,8 @@ def cancel(id: str, as_json: bool) -> None:
 def retry(id: str, queues: tuple[str, ...], rate: float | None, as_json: bool) -> None:
     """Queue the batch's failed jobs again. They count towards the same batch."""
     status = Batch.get(id).status()
+    own = [status.queue] if status.queue else []
+    queues = queues or tuple(dict.fromkeys([*own, *registry.queues()]))
     with progress_bar() as progress:
         found = failed.retry(batch=status.id, queue=queues, rate=rate, progress=progress)
     if as_json:

@@ -5,8 +5,9 @@ turn at the end of the line and goes back to the queue until then. It is asked a
 back, so a backlog of turns that have all come due cannot break the limit.
 """
 
-import time
+from collections import deque
 from contextlib import suppress
+from functools import lru_cache
 from typing import TypedDict
 
 from sqsjobs import clock, stores
@@ -15,6 +16,7 @@ from sqsjobs.core.context import current_job
 from sqsjobs.core.signals import Wait
 from sqsjobs.durations import Duration
 from sqsjobs.middleware import shared
+from sqsjobs.stores.base import Key, Store
 from sqsjobs.workflows.identity import derive, key_text
 from sqsjobs.workflows.outages import waiting_out
 
@@ -22,14 +24,42 @@ GRAIN = 40  # starts are counted in groups, each of at most this part of the per
 EASE = 1.05  # turns are this much further apart than the limit needs, as queues are unpunctual
 LARGEST_BLOCK = 100
 
-# In a long line a process books turns by the block, and for a second gives them to new jobs.
-_spare: dict[object, tuple[float, list[float]]] = {}
-
 
 class Usage(TypedDict):
     starts: list[list[float]]  # oldest first: a group's first and last start, and how many
     booked: int  # turns given since the line was last empty
     last_turn: float
+
+
+class _Booked:
+    """This process's turns in one line. In a burst it books some ahead, to spare the store."""
+
+    def __init__(self) -> None:
+        self.count, self.last = 0, 0.0
+        self.spare: deque[float] = deque()
+
+    def take(self, not_before: float) -> float | None:
+        with suppress(IndexError):
+            while (turn := self.spare.popleft()) < not_before:
+                pass
+            return turn
+        return None
+
+    def block(self) -> int:
+        """A tenth of what it has needed, so that few are left unused."""
+        if self.last < clock.now():
+            self.count = 0
+        return min(self.count // 10 + 1, LARGEST_BLOCK)
+
+    def keep(self, turns: list[float]) -> float:
+        self.count, self.last = self.count + len(turns), turns[-1]
+        self.spare += turns[1:]
+        return turns[0]
+
+
+@lru_cache(1024)
+def _booked(store: Store, key: Key) -> _Booked:
+    return _Booked()
 
 
 class RateLimited:
@@ -40,48 +70,37 @@ class RateLimited:
         self._key = f"rate:{derive(key_text(key, 'The key of a limit'), limit, self.per)}", "-"
 
     def __enter__(self) -> None:
-        with waiting_out():
-            turn = self._spare_turn() or self._ask()
-        if turn:
-            raise Wait(max(turn - clock.now(), 0))
+        booked = _booked(stores.get("RateLimited"), self._key)
+        has_waited = bool(current_job().delivery.envelope.due_at)
+        turn = None if has_waited else booked.take(not_before=clock.now() + self.per)
+        if not turn:
+            with waiting_out():
+                if not (turns := self._start_or_book(1 if has_waited else booked.block())):
+                    return
+            turn = booked.keep(turns)
+        raise Wait(max(turn - clock.now(), 0))
 
     def __exit__(self, *error: object) -> None:
         pass
 
-    def _spare_turn(self) -> float | None:
-        good_until, turns = _spare.get(self._line(), (0, []))
-        if current_job().delivery.envelope.due_at or time.monotonic() > good_until:
-            return None
-        with suppress(IndexError):
-            return turns.pop(0)
-        return None
-
-    def _ask(self) -> float | None:
-        """None if the job may start, else when to come back."""
+    def _start_or_book(self, block: int) -> list[float]:
+        """No turns: the job may start."""
         turns: list[float] = []
-        is_new = not current_job().delivery.envelope.due_at
 
-        def start_or_book(found: Usage | None) -> Usage:
+        def change(found: Usage | None) -> Usage:
             now = clock.now()
             usage: Usage = found or {"starts": [], "booked": 0, "last_turn": 0}
             starts = [group for group in usage["starts"] if group[1] + self.per > now]
             turns.clear()
             if sum(group[2] for group in starts) < self.limit:
                 return usage | {"starts": self._with_start(starts, now)}
-            booked, turn = usage["booked"], usage["last_turn"]
-            if turn <= now:
-                booked = 0
-            block = min((booked - self.limit) // 10, LARGEST_BLOCK) if is_new else 1
-            for place in range(booked, booked + max(block, 1)):
+            booked = usage["booked"] if (turn := usage["last_turn"]) > now else 0
+            for place in range(booked, booked + block):
                 turns.append(turn := self._turn(starts, place, turn))
-            return {"starts": starts, "booked": booked + len(turns), "last_turn": turn}
+            return {"starts": starts, "booked": booked + block, "last_turn": turn}
 
-        shared.update(self, self._key, start_or_book, self.per + DAY)
-        if turns[1:]:
-            if len(_spare) > 1000:
-                _spare.clear()
-            _spare[self._line()] = time.monotonic() + 1, turns[1:]
-        return turns[0] if turns else None
+        shared.update(self, self._key, change, self.per + DAY)
+        return turns
 
     def _with_start(self, starts: list[list[float]], now: float) -> list[list[float]]:
         now = round(now + 0.0005, 3)
@@ -98,6 +117,3 @@ class RateLimited:
                 return max(last + self.per, previous)
         earliest = starts[0][1] + self.per * (1 + EASE)
         return max(previous + self.per * EASE / self.limit, earliest if place == self.limit else 0)
-
-    def _line(self) -> object:
-        return stores.get("RateLimited"), self._key

@@ -78,7 +78,8 @@ def _run(entry: Entry) -> Iterator[Tick]:
     try:
         for at in _due(entry, through, now):
             id = derive(entry.id, at.timestamp())
-            parcel = send.prepare(entry.job, id=id, uses={"chain": {}}, **entry.routing)
+            once = {"chain": {"scheduled": True}}  # a chain's step runs once, however often sent
+            parcel = send.prepare(entry.job, id=id, uses=once, **entry.routing)
             receipt = send.Receipt(id, send.send_now(parcel))
             through = at.timestamp()
             yield Tick(entry, at, receipt)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, cast
 from uuid import UUID
 
+from sqsjobs.core.features import off_loop
 from sqsjobs.core.send import Routing
 from sqsjobs.errors import DefinitionError, DispatchError, SqsJobsError
 from sqsjobs.job import Job
@@ -37,6 +37,7 @@ class BatchStatus:
     done: int
     failed: int
     skipped: int
+    queue: str | None  # the one that it was dispatched to, if it named one
     sealed: bool
     cancelled: bool
     created_at: datetime
@@ -167,7 +168,7 @@ class Batch:
         key: Callable[[Item], str | int | UUID] | None = None,
         **routing: Unpack[Routing],
     ) -> None:
-        await asyncio.to_thread(lambda: self.add(jobs, key=key, **routing))
+        await off_loop(lambda: self.add(jobs, key=key, **routing))
 
     def seal(self) -> None:
         """Say that all is loaded, so that the batch can finish. Members may still add to it."""
@@ -192,9 +193,9 @@ class Batch:
     def _newcomers(
         self, jobs: Iterable[Item], key: Callable[[Item], object] | None, routing: Routing
     ) -> Iterator[Newcomer]:
-        source = self._source
+        source, default = self._source, cast(Routing, self._header().routing) | routing
         for job in jobs:
-            member = as_member(job)
+            member = as_member(job, routing)
             if key:
                 id = derive(self.id, "key", key_text(key(job), "A member's key"))
                 page = pages.place(source.run, next(source.keyed_positions))
@@ -202,7 +203,7 @@ class Batch:
                 at = next(source.positions)
                 id = derive(self.id, source.stream, at, source.repeats and member.identity())
                 page = pages.place(source.stream, at)
-            yield Newcomer(member.prepare(id, routing), page, bool(key))
+            yield Newcomer(member.prepare(id, default), page, bool(key))
 
 
 def _status(header: Header) -> BatchStatus:
@@ -211,6 +212,7 @@ def _status(header: Header) -> BatchStatus:
         header.id,
         header.name,
         *counts,
+        queue=header.routing.get("queue"),
         sealed=header.sealed,
         cancelled=bool(header.cancelled_at),
         created_at=datetime.fromtimestamp(header.created_at, UTC),

@@ -6,6 +6,7 @@ copy of it neither runs nor forks the rest.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from sqsjobs import clock, connections, stores
@@ -24,6 +25,8 @@ from sqsjobs.workflows.parcels import Json, state, with_state
 
 REMEMBERED = 14 * DAY  # the longest that SQS keeps a second copy
 OVER = "over"
+
+_line: ContextVar[list[Parcel]] = ContextVar("sqsjobs.steps_to_send")
 
 
 class Steps(Feature):
@@ -50,11 +53,12 @@ class Steps(Feature):
     def at_end(self, delivery: Delivery, outcome: Done | Failed) -> None:
         chain, member = state(outcome.envelope, "chain"), state(outcome.envelope, "batch")
         if isinstance(outcome, Failed):
+            _change(delivery, lambda it: it if it == OVER else None)  # it may have been killed
             if chain.get("catch"):
                 parcels.send_callback(chain["catch"], round=chain.get("retries", 0))
         elif not (chain.get("skipped") or member.get("skipped")):
             if chain.get("rest"):
-                go_on(chain, member)
+                go_on(chain, member, outcome.envelope.id)
             _change(delivery, lambda _: OVER)
 
     def on_revive(self, envelope: Envelope) -> Envelope:
@@ -62,7 +66,7 @@ class Steps(Feature):
         return with_state(envelope, "chain", retries=state(envelope, "chain").get("retries", 0) + 1)
 
 
-def go_on(chain: Json, member: Json | None = None) -> None:
+def go_on(chain: Json, member: Json | None = None, after: str = "") -> None:
     """Start the first of the steps that are left."""
     try:
         carrier = Envelope.model_validate(chain["rest"])
@@ -74,7 +78,19 @@ def go_on(chain: Json, member: Json | None = None) -> None:
         start_batch(first["batch"], rest, carried)
     else:
         parcel = link(parcels.thaw(first), rest, carried)
-        send.dispatch(parcels.enlist(parcel, "batch", **member) if member else parcel)
+        _send_next(parcels.enlist(parcel, "batch", **member) if member else parcel, after)
+
+
+def _send_next(parcel: Parcel, after: str) -> None:
+    """On the `sync` connection a send is a run, so a long chain must loop and not recurse."""
+    if (line := _line.get(None)) and line[-1].envelope.id == after:
+        return line.append(parcel)
+    token = _line.set(line := [parcel])
+    try:
+        for each in line:
+            send.dispatch(each)
+    finally:
+        _line.reset(token)
 
 
 def link(parcel: Parcel, rest: list[Json], carried: Json) -> Parcel:
@@ -91,7 +107,7 @@ def link(parcel: Parcel, rest: list[Json], carried: Json) -> Parcel:
 
 def start_batch(frozen: Json, rest: list[Json], carried: Json) -> None:
     id = frozen["id"]
-    headers.create(id, frozen["name"], frozen["allow_failures"], sequel(frozen, rest, carried))
+    headers.create(id, frozen["about"], sequel(frozen, rest, carried))
     newcomers = (
         loading.Newcomer(parcels.thaw(member), pages.place(pages.LOADER, position))
         for position, member in enumerate(frozen["members"])

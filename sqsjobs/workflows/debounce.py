@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 
 from sqsjobs import clock, stores
-from sqsjobs.connections.base import DAY, SendOnly, is_fifo, short_name
+from sqsjobs.connections.base import DAY, is_fifo, short_name
 from sqsjobs.core.decode import Delivery
 from sqsjobs.core.features import Feature
 from sqsjobs.core.send import Parcel
@@ -13,12 +13,12 @@ from sqsjobs.errors import ConfigurationError
 from sqsjobs.stores.base import Key
 from sqsjobs.workflows.identity import unique_key
 from sqsjobs.workflows.outages import waiting_out
-from sqsjobs.workflows.parcels import state, with_state
+from sqsjobs.workflows.parcels import may_be_dropped, state, with_state
 
 
 class Debounce(Feature):
     def before_send(self, parcel: Parcel) -> bool:
-        if not parcel.options.debounce or isinstance(parcel.connection, SendOnly):
+        if not parcel.options.debounce or not may_be_dropped(parcel):
             return True
         if is_fifo(parcel.queue):
             raise ConfigurationError(

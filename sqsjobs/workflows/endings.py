@@ -35,12 +35,7 @@ def cancel(id: str) -> None:
 
 
 def note_failure(id: str, sender: str) -> None:
-    def fail(header: Header) -> Header:
-        if not (header.allow_failures or header.cancelled_at):
-            header = header.but(cancelled_at=clock.now()).owing("chain_catch", sender)
-        return header.owing("catch", sender)
-
-    _send_owed(headers.update(id, fail), sender)
+    _send_owed(headers.update(id, partial(_failing, sender=sender)), sender)
 
 
 def review(id: str, sender: str, *, late: bool = False) -> None:
@@ -67,8 +62,16 @@ def _reviewed(header: Header, sender: str, late: bool) -> Header:
     return _finished(header, pages.count(found.values()), sender)
 
 
+def _failing(header: Header, sender: str) -> Header:
+    if not (header.allow_failures or header.cancelled_at):
+        header = header.but(cancelled_at=clock.now()).owing("chain_catch", sender)
+    return header.owing("catch", sender)
+
+
 def _finished(header: Header, counts: Counts, sender: str) -> Header:
     now, succeeded = clock.now(), counts.done == counts.total and not header.given_up
+    if counts.failed:  # the member that failed may not have said so yet
+        header = _failing(header, sender)
     if succeeded:
         header = header.owing("then", sender)
     if succeeded or not header.cancelled_at:

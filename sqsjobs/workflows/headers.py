@@ -31,6 +31,7 @@ class Header(BaseModel):
     id: str
     name: str
     allow_failures: bool
+    routing: dict[str, str]  # for the members that are added later
     created_at: float
     expires_at: float
     callbacks: list[str]  # those that it has, and that are not yet due
@@ -58,20 +59,13 @@ class Header(BaseModel):
         return self.cancelled_at > retried_at
 
 
-def create(id: str, name: str, allow_failures: bool, callbacks: Json) -> Header:
-    """Or return the batch that has this id already."""
+def create(id: str, about: Json, callbacks: Json) -> Header:
+    """Or return the batch that has this id already, with the callbacks that it began with."""
     check_size(callbacks)
+    if given := callbacks:
+        callbacks = store().update(_key(id, "callbacks"), lambda old: old or given, LIFE + DAY)
     now = clock.now()
-    header = Header(
-        id=id,
-        name=name,
-        allow_failures=allow_failures,
-        created_at=now,
-        expires_at=now + LIFE,
-        callbacks=list(callbacks),
-    )
-    if callbacks:
-        store().put((f"batch:{id}", "callbacks"), callbacks, LIFE)
+    header = Header(id=id, **about, created_at=now, expires_at=now + LIFE, callbacks=[*callbacks])
     for _ in contended():
         if store().commit([_write(header, None)]):
             break
@@ -137,7 +131,7 @@ def update(id: str, change: Callable[[Header], Header]) -> Header | None:
 
 
 def callbacks(id: str) -> Json:
-    return store().read((f"batch:{id}", "callbacks")) or {}
+    return store().read(_key(id, "callbacks")) or {}
 
 
 def list_it(header: Header) -> None:
@@ -158,5 +152,5 @@ def _ttl(header: Header) -> float:
     return max(header.expires_at - clock.now(), 1)
 
 
-def _key(id: str) -> Key:
-    return f"batch:{id}", "header"
+def _key(id: str, name: str = "header") -> Key:
+    return f"batch:{id}", name

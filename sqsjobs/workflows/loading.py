@@ -13,10 +13,11 @@ from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
 
-from sqsjobs import clock
+from sqsjobs import clock, settings
 from sqsjobs.core import bulk
+from sqsjobs.core.features import Feature
 from sqsjobs.core.send import Parcel
-from sqsjobs.errors import ConfigurationError, DispatchError
+from sqsjobs.errors import ConfigurationError
 from sqsjobs.stores.base import MAX_WRITES, Key, Write, contended
 from sqsjobs.workflows import headers, pages, parcels
 from sqsjobs.workflows.headers import Header
@@ -74,20 +75,25 @@ def _windows(newcomers: Iterable[Newcomer]) -> Iterator[list[Newcomer]]:
         yield window
 
 
-class _Window:
+class _Window(Feature):
+    """It attaches itself to its parcels, to learn which were sent."""
+
     def __init__(self, header: Header, source: Source, pool: ThreadPoolExecutor) -> None:
         self.header, self.member, self.pool = header, source.member, pool
         self.retried_at = (source.member or {}).get("retried_at", 0)
+        self._unsent: dict[str, Newcomer] = {}
+        self._awaits_commit = False
 
     def add(self, window: list[Newcomer]) -> bool:
         """False if the batch takes no more."""
         id, header = self.header.id, self.header
-        if not (new := self._unknown(window)):
+        found = self._look_up(window)
+        if not (new := [each for each, state in found if state in (None, State.DEFERRED)]):
             return True
         if header.stops(self.retried_at):
             headers.update(id, lambda it: it.but(given_up=True))
             return False
-        if header.sealed and not self.member:
+        if header.sealed and not self.member and any(state is None for _, state in found):
             raise ConfigurationError(
                 f"The batch {id} is sealed, so only its members can add jobs to it. "
                 "Start another; if you open it by key, use a new key."
@@ -100,7 +106,8 @@ class _Window:
             headers.update(id, lambda it: it.but(witness=new[-1].page))
         return True
 
-    def _unknown(self, window: list[Newcomer]) -> list[Newcomer]:
+    def _look_up(self, window: list[Newcomer]) -> list[tuple[Newcomer, int | None]]:
+        """Each job once, on its rightful page, with the state that it has there."""
         firsts: dict[str, Newcomer] = {}
         for each in window:
             firsts.setdefault(each.parcel.envelope.id, each)
@@ -114,11 +121,7 @@ class _Window:
         names = list({each.page for each in placed.values()})
         read = self.pool.map(partial(pages.read, self.header.id), names)
         known = dict(zip(names, read, strict=True))
-        return [
-            each
-            for id, each in placed.items()
-            if known[each.page].get(pages.seat(id), State.DEFERRED) == State.DEFERRED
-        ]
+        return [(each, known[each.page].get(pages.seat(id))) for id, each in placed.items()]
 
     def _claim(self, offers: dict[Key, str]) -> Iterable[tuple[Key, str]]:
         """Each key keeps the page that it was first offered, in whatever order it comes again."""
@@ -143,17 +146,28 @@ class _Window:
             parcels.enlist(
                 parcel, "batch", **shared, page=page, seat=pages.seat(parcel.envelope.id)
             )
+            parcel.features.append(self)
+        self._unsent = {each.parcel.envelope.id: each for each in new}
         by_job = {id(each.parcel.job): each.parcel for each in new}
-        send = partial(bulk.dispatch_each, [each.parcel.job for each in new])
         try:
-            receipt = send(lambda job: by_job[id(job)])
-        except DispatchError as error:
-            refused = set(map(id, error.jobs))
-            self._enter([each for each in new if id(each.parcel.job) not in refused], State.QUEUED)
-            raise
-        self._enter(new, State.DEFERRED if receipt.deferred else State.QUEUED)
+            bulk.dispatch_each([each.parcel.job for each in new], lambda job: by_job[id(job)])
+        finally:
+            self._enter(
+                [it for it in new if it.parcel.envelope.id not in self._unsent], State.QUEUED
+            )
+        # The rest wait for a commit. A member's comes before its own end, so they can be entered
+        # as they are sent, and a rollback leaves nothing to wait for.
+        if self.member and not settings.current().outbox:
+            self._awaits_commit = True
+        else:
+            self._enter(self._unsent.values(), State.DEFERRED)
 
-    def _enter(self, sent: list[Newcomer], state: State) -> None:
+    def after_send(self, parcel: Parcel, queued: bool) -> None:
+        if queued and (sent := self._unsent.pop(parcel.envelope.id)) and self._awaits_commit:
+            seat = {pages.seat(parcel.envelope.id): State.QUEUED}
+            pages.mark(self.header.id, sent.page, seat, self.header.expires_at)
+
+    def _enter(self, sent: Iterable[Newcomer], state: State) -> None:
         seats: defaultdict[str, dict[str, int]] = defaultdict(dict)
         for parcel, page, _ in sent:
             seats[page][pages.seat(parcel.envelope.id)] = state

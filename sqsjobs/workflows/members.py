@@ -32,7 +32,7 @@ class Members(Feature):
         envelope = delivery.envelope
         if id := state(envelope, "batch").get("id"):
             source = Source(envelope.id, repeats=True, member=_member(envelope))
-            context.current_job().batch = Batch(id, source, {"queue": delivery.message.queue})
+            context.current_job().batch = Batch(id, source)
         return nullcontext()
 
     def at_end(self, delivery: Delivery, outcome: Done | Failed) -> None:

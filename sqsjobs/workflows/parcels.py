@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from sqsjobs import clock, connections
+from sqsjobs.connections.base import SendOnly
 from sqsjobs.core import features, registry, send
 from sqsjobs.core.send import Parcel, Routing
 from sqsjobs.envelope import Envelope
@@ -24,11 +25,17 @@ def with_state(envelope: Envelope, feature: str, **changes: Any) -> Envelope:
 
 
 def enlist(parcel: Parcel, feature: str, **changes: Any) -> Parcel:
-    """Make it part of a chain or batch. Those count on it, so it is never dropped as a repeat."""
+    """Make it part of a chain or batch."""
     parcel.envelope = with_state(parcel.envelope, feature, **changes)
-    options = parcel.options._replace(unique_for=None, debounce=None)
-    parcel.features = features.active(options, parcel.envelope.uses)
+    parcel.features = features.active(parcel.options, parcel.envelope.uses)
     return parcel
+
+
+def may_be_dropped(parcel: Parcel) -> bool:
+    """As a repeat. Not if a chain or batch counts on it, nor if it is to run here and now."""
+    uses = parcel.envelope.uses or {}
+    counted_on = "batch" in uses or ("chain" in uses and not uses["chain"].get("scheduled"))
+    return not (counted_on or isinstance(parcel.connection, SendOnly))
 
 
 def freeze(parcel: Parcel, routing: Routing) -> Json:

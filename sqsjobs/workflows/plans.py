@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Iterable
 from typing import Unpack
 from uuid import uuid4
 
 from sqsjobs import settings
 from sqsjobs.core import send
+from sqsjobs.core.features import off_loop
 from sqsjobs.core.send import Parcel, Receipt, Routing
 from sqsjobs.errors import DefinitionError
 from sqsjobs.job import Job
@@ -36,29 +36,35 @@ class BatchPlan:
             return opened
 
     async def adispatch(self, **routing: Unpack[Routing]) -> Batch:
-        return await asyncio.to_thread(self.dispatch, **routing)
+        return await off_loop(lambda: self.dispatch(**routing))
 
     def open(self, key: str | int | None = None, **routing: Unpack[Routing]) -> Batch:
         """A batch that cannot finish until it is sealed. With a `key`, the one that has it."""
-        checked(routing)
+        jobs, routing = self._take_jobs(), checked(routing)
         id = str(uuid4()) if key is None else headers.id_for(key_text(key, "The batch's key"))
-        headers.create(id, self.name, self.allow_failures, self._callbacks(id, routing))
+        headers.create(id, self._about(routing), self._callbacks(id, routing))
         opened = Batch(id, Source(pages.LOADER, repeats=key is not None), routing)
-        opened.add(self._take_jobs())
+        opened.add(jobs)
         return opened
 
     def freeze(self, id: str, routing: Routing) -> Json:
-        members = enumerate(map(as_member, self._take_jobs()))
+        members = enumerate(as_member(job, {}) for job in self._take_jobs())
         return {
             "batch": {
                 "id": id,
-                "name": self.name,
-                "allow_failures": self.allow_failures,
+                "about": self._about(routing),
                 "queue": routing.get("queue") or settings.current().queue,
                 "callbacks": self._callbacks(id, routing),
                 "members": [each.freeze(derive(id, "member", at), routing) for at, each in members],
             }
         }
+
+    def _about(self, routing: Routing) -> Json:
+        kept = {name: routing.get(name) for name in ("queue", "group", "connection")}
+        if "://" in (routing.get("connection") or ""):  # it may hold a password
+            del kept["connection"]
+        given = {name: str(value) for name, value in kept.items() if value is not None}
+        return {"name": self.name, "allow_failures": self.allow_failures, "routing": given}
 
     def _callbacks(self, id: str, routing: Routing) -> Json:
         later = undelayed(routing)
@@ -86,7 +92,7 @@ class ChainPlan(Part):
         return Receipt(id, "queued")
 
     async def adispatch(self, **routing: Unpack[Routing]) -> Receipt:
-        return await asyncio.to_thread(self.dispatch, **routing)
+        return await off_loop(lambda: self.dispatch(**routing))
 
     def identity(self) -> str:
         return derive([each.identity() for each in self._only_jobs()])

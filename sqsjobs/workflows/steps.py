@@ -65,8 +65,9 @@ def as_step(job: Job | Step) -> Step:
     return job if isinstance(job, Step) else Step(job, {})
 
 
-def as_member(item: Job | Part) -> Part:
-    return item if isinstance(item, Part) else Step(item, {})
+def as_member(item: Job | Part, routing: Routing) -> Part:
+    """As in `dispatch_many`, `routing` goes before what a plain job's class says."""
+    return item if isinstance(item, Part) else Step(item, routing)
 
 
 def checked(routing: Routing) -> Routing:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from sqsjobs import clock, stores
-from sqsjobs.connections.base import SendOnly
 from sqsjobs.core.decide import Done, Failed
 from sqsjobs.core.decode import Delivery
 from sqsjobs.core.features import Feature
@@ -11,14 +10,14 @@ from sqsjobs.core.send import Parcel
 from sqsjobs.envelope import Envelope
 from sqsjobs.stores.base import Key, Store
 from sqsjobs.workflows.identity import unique_key
-from sqsjobs.workflows.parcels import state, with_state
+from sqsjobs.workflows.parcels import may_be_dropped, state, with_state
 
 UNSENT = 30  # how long the lock of a producer that died before its send stays
 
 
 class Unique(Feature):
     def before_send(self, parcel: Parcel) -> bool:
-        if not parcel.options.unique_for or isinstance(parcel.connection, SendOnly):
+        if not parcel.options.unique_for or not may_be_dropped(parcel):
             return True
         parcel.envelope = with_state(parcel.envelope, "unique", key=unique_key(parcel.job))
         ours = {"owner": parcel.envelope.id}
