@@ -171,7 +171,7 @@ Resources:
             Action: [dynamodb:DeleteItem, dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
             Resource: [!GetAtt Table.Arn]
           - Effect: Allow
-            Action: [s3:PutObject]
+            Action: [s3:GetObject, s3:PutObject] # renewing a payload copies it
             Resource: [!Sub "${Bucket.Arn}/sqsjobs/*"]
 
   WorkerPolicy:

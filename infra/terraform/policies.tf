@@ -13,7 +13,8 @@ locals {
     producer = [
       { Action = concat(local.send, ["sqs:GetQueueUrl"]), Resource = local.queue_arns },
       { Action = local.use_store, Resource = [local.table_arn] },
-      { Action = ["s3:PutObject"], Resource = [local.objects_arn] },
+      # Renewing a payload copies it.
+      { Action = ["s3:GetObject", "s3:PutObject"], Resource = [local.objects_arn] },
     ]
     worker = [
       { Action = concat(local.send, local.consume), Resource = concat(local.queue_arns, local.failed_arns) },

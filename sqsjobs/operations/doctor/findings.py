@@ -43,7 +43,7 @@ def until_error(faults: Iterable[Fault], status: Status) -> Iterator[Fault]:
 
 def fault_of(error: SqsJobsError, status: Status) -> Fault:
     """Our errors give the cause and then, where there is one, the fix."""
-    cause, _, fix = str(error).partition(". ")
+    cause, _, fix = " ".join(str(error).split()).partition(". ")
     return Fault(f"{cause}." if fix else cause, fix, status)
 
 
