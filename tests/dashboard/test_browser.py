@@ -48,7 +48,7 @@ def test_an_operator_finds_a_failure_pauses_its_queue_and_retries_it(stored_site
     site.set(SQSJOBS_APP="tests.dashboard.app")
     dispatch_many([*[Scripted()] * 20, *[Charge(token="hunter2", note=MARKUP)] * 3])
     server = site.start("dashboard", "--port", 0)
-    assert site.work("--stop-when-empty").wait() == 0
+    assert site.work("--max-jobs", 23).wait() == 0
     worker = site.work()
     page.goto(address_of(site, server))
     expect(page.locator("#jobs tr", has_text="Scripted").locator(".num").first).to_have_text("20")

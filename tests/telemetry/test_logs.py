@@ -17,8 +17,9 @@ APP = "tests.telemetry.logged"
 def run_everything(site, runtime, *flags):
     """Returns what was printed. A Lambda function is left as its last invocation left it."""
     if runtime == "worker":
-        worker = site.work("--stop-when-empty", *flags)
-        assert worker.wait() == 0
+        worker = site.work(*flags)
+        site.drained()
+        assert worker.stop() == 0
         return worker.output
     function = site.function()
     site.until(lambda: function.poll() and not site.sqs.size())

@@ -118,7 +118,7 @@ def test_store_writes_do_not_grow_with_the_jobs(site):
             count = f"BEGIN INSERT INTO writes VALUES ('{kind}'); END"
             database.execute(f"CREATE TRIGGER on_{kind} AFTER {kind} ON {table} {count}")
         dispatch_many([Scripted()] * 1000)
-        assert site.work("--stop-when-empty").wait() == 0
+        assert site.work("--max-jobs", 1000).wait() == 0
         [(writes,)] = database.execute("SELECT count(*) FROM writes")
     assert 0 < writes <= 12 and recorded()["default", SCRIPTED].runs == 1000
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support.app import Scripted
+from sqsjobs import failed
 
 PRODUCER = """
 from sqsjobs import batch, chain, dispatch_many
@@ -23,8 +23,10 @@ def in_a_request(code):
     subprocess.run([sys.executable, "-c", PRODUCER.format(code)], check=True, timeout=60)
 
 
-def work(site):
-    site.run("work", "--processes", 1, "--stop-when-empty")
+def work(site, *flags):
+    worker = site.work(*flags)
+    site.drained()
+    assert worker.stop() == 0
 
 
 def spans(site, name=None):
@@ -98,13 +100,26 @@ def test_a_sync_run_leaves_the_callers_span_current(site):
     ]
 
 
-def test_jobs_that_share_a_thread_share_no_trace(site):
+def test_a_send_after_the_commit_belongs_to_the_span_that_dispatched(site):
+    in_a_request(
+        """import sqlalchemy, sqlalchemy.orm, sqsjobs.contrib.sqlalchemy as contrib
+    sessions = contrib.watch(sqlalchemy.orm.sessionmaker(sqlalchemy.create_engine("sqlite://")))
+    with sessions.begin(), tracer.start_as_current_span("checkout"):
+        assert Scripted().dispatch().status == "deferred"
+        """
+    )
+    assert paths(site) == ["request", "request > checkout", "request > checkout > send"]
+
+
+def test_jobs_on_one_thread_share_no_trace_and_a_foreign_trace_key_does_no_harm(site):
     in_a_request("dispatch_many([Scripted(), Scripted()])")
-    Scripted().dispatch()
+    for value in (None, "on", {"traceparent": 7}, {"traceparent": "nonsense", "baggage": "=;,"}):
+        site.sqs.send({"job": "tests.support.app.Scripted", "trace": value})
     work(site)
     sends, runs = ["request > send"] * 2, ["request > send > process"] * 2
-    assert paths(site) == ["process", "request", *sends, *runs]
+    assert paths(site) == [*["process"] * 4, "request", *sends, *runs]
     assert len({span["parent_id"] for span in spans(site, "process default")}) == 3
+    assert len(site.notes("done")) == 6
 
 
 def test_a_timed_out_run_is_exported_before_its_process_is_killed(site):
@@ -117,17 +132,10 @@ def test_a_timed_out_run_is_exported_before_its_process_is_killed(site):
 
 def test_a_failed_job_that_is_retried_stays_in_its_trace_even_past_an_untraced_worker(site):
     in_a_request("Eager(runs=['raise', 'fail', 'ok']).dispatch()")
-    site.run("work", "--stop-when-empty", "--processes", 1, "--app", "tests.support.app")
-    site.run("failed", "retry", "--all", "--yes")
+    work(site, "--app", "tests.support.app")
+    assert len(failed.retry(all=True, queue="default")) == 1
     work(site)
     assert paths(site) == ["request", "request > send", "request > send > process"]
-
-
-def test_a_trace_key_that_means_something_else_does_no_harm(site):
-    for value in ("on", 7, {"traceparent": 7}, {"traceparent": "nonsense", "baggage": "=;,"}):
-        site.sqs.send({"job": "tests.support.app.Scripted", "trace": value})
-    work(site)
-    assert paths(site) == ["process"] * 4 and len(site.notes("done")) == 4
 
 
 def test_a_send_that_fails_says_so_on_its_span(site):
