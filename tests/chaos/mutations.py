@@ -35,7 +35,7 @@ MUTATIONS = [
     (3, "core/decide.py", "releases=envelope.releases + 1", "failures=1", "scenario and release"),
     (3, "core/settle.py", "message.receives >= limits.max_receives // 2", "False", "deploys_never"),
     (3, "aws_lambda/executors.py", "if task is invoker.first else", "if task else", "the_deadline"),
-    (4, "core/decode.py", "if early > 0", "if False", "delay_of_any_length"),
+    (4, "core/decode.py", "if early > 0", "if False", "test_scenario and long"),
     (4, "core/decode.py", "message.receives > 1 and", "False and", "beyond_sqs_longest_lease"),
     (5, "core/codec.py", '_compare(job, copy, "", 0)', "pass", "test_codec"),
     (5, "core/codec.py", "(_dump_plainly, _dump_exactly)", "[_dump_plainly]", "test_codec"),
@@ -47,7 +47,7 @@ MUTATIONS = [
     (7, "core/settle.py", "if is_fifo(delivery.message.queue):", "if False:", "keeps_its_order"),
     (7, "aws_lambda/invocation.py", "blocked.add(record.line)", "pass", "keeps_its_order"),
     (8, "worker/start.py", " chores.sweep_failed_jobs,", "", "renews_old_records"),
-    (8, "failed/upkeep.py", "copies) < old:", "copies) < 0:", "tick_sweeps"),
+    (8, "failed/upkeep.py", "copies) < old:", "copies) < 0:", "renews_old_records"),
     (9, "core/context.py", "with suppress(StoreMissing):", "with suppress():", "needs_no_store"),
     (9, "worker/chores.py", "except SqsJobsError:", "except KeyError:", "without_the_store"),
 ]
