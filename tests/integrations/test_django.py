@@ -14,6 +14,7 @@ from django.test import TestCase, modify_settings, override_settings
 from sqsjobs import DispatchError, settings
 from sqsjobs.errors import ConfigurationError
 from tests.integrations.helpers import caught, queued, rolled_back
+from tests.integrations.library import tasks
 from tests.integrations.library.jobs import Read
 from tests.integrations.library.models import Book
 from tests.support import ledger
@@ -94,11 +95,13 @@ def test_the_fake_works_in_a_test_that_is_rolled_back(jobs):
             Scripted(key="no savepoint").dispatch()
         assert caught(jobs) == ["outside", "committed", "no savepoint"]
         Read(book=Book.objects.create(title="uncommitted")).dispatch()
+        tasks.count_books.enqueue()
         jobs.drain()
         assert Book.objects.count() == 1  # the job left the test's connection alone
 
     in_a_test_case(body)
     assert len(ledger.read("done")) == 3 and len(ledger.read("read", "uncommitted")) == 1
+    assert [each.books for each in ledger.read("counted")] == [1]  # an async job saw it too
     assert Book.objects.count() == 0
 
 

@@ -104,7 +104,9 @@ def test_a_worker_finds_the_tasks_and_runs_no_other_function(django_site):
     site = django_site
     Book.objects.create()
     tasks.count_books.enqueue()
+    tasks.usually_at_once.using(backend="default").enqueue()
     site.sqs.send({"job": "tests.support.ledger.note", "data": {"args": ["intruder"]}})
     output = site.run("work", "--stop-when-empty", "--processes", 1).stdout
     assert [each.books for each in site.notes("counted")] == [1]
+    assert len(site.notes("moved")) == 1
     assert site.notes("intruder") == [] and "no job named tests.support.ledger.note" in output

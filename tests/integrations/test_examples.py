@@ -51,7 +51,8 @@ def test_the_django_app(site, serve):
     assert "shop-default" in manage("sqsjobs", "provision", "--settings", "settings")
     serve("manage.py", "runserver", "--noreload", port)
     worker = serve("manage.py", "sqsjobs", "work", "--processes", "1", "--reload")
-    site.callback(worker.terminate)
+    site.callback(worker.wait, 60)
+    site.callback(worker.terminate)  # a kill would orphan the worker that it started
     site.until(lambda: is_up(client))
     assert client.post("/orders", data={"email": "ada@example.com"}).json()["order"] == 1
     site.until(lambda: client.get("/orders/1").json()["receipt_sent"], 60)

@@ -38,11 +38,13 @@ WORK = {
     "delete": lambda session: session.delete(session.get(Show, 1)),
     "update": lambda session: session.execute(sa.update(Show).values(title="new")),
     "text": lambda session: session.execute(sa.text("/* select */ DELETE FROM shows")),
+    "cte": lambda session: session.execute(sa.text("WITH x AS (SELECT 1) DELETE FROM shows")),
     "connection": lambda session: session.connection().execute(sa.insert(Show).values(id=2)),
 }
 READS = {
     "get": lambda session: session.get(Show, 1),
     "text": lambda session: session.execute(sa.text("-- why\n select 1")),
+    "the word": lambda session: session.execute(sa.text("select 'update' as \"delete\"")),
     "same value": lambda session: setattr(session.get(Show, 1), "title", ""),
 }
 

@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext, sync_to_async
@@ -40,20 +41,26 @@ class Django(Feature):
 
     @contextmanager
     def around_run(self, delivery: Delivery) -> Iterator[None]:
-        with ending_if_missing(delivery):
-            # A sync run and a test's fake borrow the caller's connections, and leave them be.
-            if delivery.source or _in_atomic():
-                yield
-                return
-            SyncToAsync.thread_sensitive_context.set(self._thread.context)
-            self._tidy()
-            try:
-                yield
-            finally:
-                self._tidy()
+        with ending_if_missing(delivery), self._connections(delivery):
+            yield
 
     def around_failed(self, delivery: Delivery) -> AbstractContextManager[None]:
         return self.around_run(delivery)
+
+    def _connections(self, delivery: Delivery) -> AbstractContextManager[None]:
+        # A sync run and a test's fake use the caller's connections, and leave them be.
+        if _in_atomic():
+            return _lent_to_async_code()
+        return nullcontext() if delivery.source else self._tidied()
+
+    @contextmanager
+    def _tidied(self) -> Iterator[None]:
+        SyncToAsync.thread_sensitive_context.set(self._thread.context)
+        self._tidy()
+        try:
+            yield
+        finally:
+            self._tidy()
 
     def _tidy(self) -> None:
         _tidy_this_thread()
@@ -69,6 +76,26 @@ class _Thread(threading.local):
 
     def __init__(self) -> None:
         self.context = ThreadSensitiveContext()
+
+
+@contextmanager
+def _lent_to_async_code() -> Iterator[None]:
+    """An async job queries from another thread, and must see this one's uncommitted rows."""
+    lent, context = _opened(), ThreadSensitiveContext()
+
+    def borrow() -> None:
+        for connection in lent:
+            connections[connection.alias] = connection
+
+    with ExitStack() as undo:
+        for connection in lent:
+            connection.inc_thread_sharing()  # this thread only waits meanwhile
+            undo.callback(connection.dec_thread_sharing)
+        companion = undo.enter_context(ThreadPoolExecutor(1, initializer=borrow))
+        SyncToAsync.context_to_thread_executor[context] = companion
+        chosen = SyncToAsync.thread_sensitive_context
+        undo.callback(chosen.reset, chosen.set(context))
+        yield
 
 
 def _opened() -> Sequence[Any]:

@@ -5,6 +5,7 @@ those that have something to commit.
 """
 
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -30,7 +31,9 @@ _READS = re.compile(
     r"(\s|\(|/\*.*?\*/|--[^\n]*)*+(select|with|show|explain|pragma|set|begin|values)\b",
     re.IGNORECASE | re.DOTALL,
 )
-_WRITES = re.compile(r"\b(insert|update|delete|merge)\b", re.IGNORECASE)  # FOR UPDATE too
+_WRITES = re.compile(  # inside a statement that begins like a read
+    r"[()]\s*(insert|update|delete|merge)\s|\bfor\s+(no\s+key\s+)?update\b", re.IGNORECASE
+)
 
 _used: ContextVar[tuple[ref[Session], ...]] = ContextVar("sqsjobs.sessions", default=())
 _shared: ContextVar[list[ref[Session]] | None] = ContextVar("sqsjobs.shared", default=None)
@@ -48,6 +51,7 @@ class _Transaction:
         # For each open savepoint: the three counts above, as they were when it began.
         self.marks: list[tuple[int, int, int]] = []
         self.released = self.committed = self.rolled_back = False
+        self.lock = threading.Lock()  # a background task's dispatch may race with the commit
         self.error: BaseException | None = None
 
 
@@ -90,9 +94,16 @@ def has_work(session: Session) -> bool:
 
 def hold(deferred: Deferred) -> bool:
     """False if there is no transaction to wait for."""
-    if (session := next(filter(has_work, sessions()), None)) is None:
-        return False
-    state: _Transaction = session.info[_STATE]
+    for session in sessions():
+        if (state := session.info.get(_STATE)) and has_work(session):
+            with state.lock:
+                if not state.committed:
+                    _hold(deferred, state)
+                    return True
+    return False
+
+
+def _hold(deferred: Deferred, state: _Transaction) -> None:
     state.has_work = True
     if deferred.is_for_outbox:
         state.rows.append((deferred, columns(deferred.parcel)))
@@ -103,7 +114,6 @@ def hold(deferred: Deferred) -> bool:
         )
     else:
         state.held.append(deferred)
-    return True
 
 
 def _has_changes(session: Session) -> bool:
@@ -185,7 +195,8 @@ def _committed(session: Session) -> None:
     if state.marks:  # only a savepoint
         state.released = True
         return
-    state.committed = True
+    with state.lock:
+        state.committed = True
     # Now, while the rows are not yet expired. An error raised from here would wedge the session.
     if waiting := state.held + [deferred for deferred, _ in state.rows[state.written :]]:
         try:

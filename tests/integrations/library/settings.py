@@ -1,5 +1,6 @@
 import os
 
+import django
 import sqlalchemy as sa
 
 
@@ -21,6 +22,8 @@ DATABASES = {
 }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 INSTALLED_APPS = ["sqsjobs.contrib.django", "tests.integrations.library"]
+TASKS_PACKAGE = "django.tasks" if django.VERSION >= (6,) else "django_tasks"
 TASKS = {
     "default": {"BACKEND": "sqsjobs.contrib.django.tasks.Backend", "QUEUES": ["default", "mail"]},
 }
+TASKS["immediate"] = {"BACKEND": f"{TASKS_PACKAGE}.backends.immediate.ImmediateBackend"}

@@ -23,3 +23,8 @@ def jam(context):
 @task
 async def count_books():
     note("counted", books=await Book.objects.acount())
+
+
+@task(backend="immediate")
+def usually_at_once():
+    note("moved")
