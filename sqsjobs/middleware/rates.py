@@ -38,9 +38,9 @@ class _Booked:
         self.count, self.last = 0, 0.0
         self.spare: deque[float] = deque()
 
-    def take(self, not_before: float) -> float | None:
+    def take(self) -> float | None:
         with suppress(IndexError):
-            while (turn := self.spare.popleft()) < not_before:
+            while (turn := self.spare.popleft()) < clock.now():
                 pass
             return turn
         return None
@@ -72,7 +72,7 @@ class RateLimited:
     def __enter__(self) -> None:
         booked = _booked(stores.get("RateLimited"), self._key)
         has_waited = bool(current_job().delivery.envelope.due_at)
-        turn = None if has_waited else booked.take(not_before=clock.now() + self.per)
+        turn = None if has_waited else booked.take()
         if not turn:
             with waiting_out():
                 if not (turns := self._start_or_book(1 if has_waited else booked.block())):

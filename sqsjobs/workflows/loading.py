@@ -18,13 +18,13 @@ from sqsjobs.core import bulk
 from sqsjobs.core.features import Feature
 from sqsjobs.core.send import Parcel
 from sqsjobs.errors import ConfigurationError
-from sqsjobs.stores.base import MAX_WRITES, Key, Write, contended
+from sqsjobs.stores.base import Write
 from sqsjobs.workflows import headers, pages, parcels
 from sqsjobs.workflows.headers import Header
 from sqsjobs.workflows.pages import State
 from sqsjobs.workflows.parcels import Json
 
-THREADS = 8
+THREADS = 16
 
 
 class Newcomer(NamedTuple):
@@ -111,28 +111,20 @@ class _Window(Feature):
         firsts: dict[str, Newcomer] = {}
         for each in window:
             firsts.setdefault(each.parcel.envelope.id, each)
-        offers = [(self._key(id), each.page) for id, each in firsts.items() if each.keyed]
-        chunks = (dict(offers[at : at + MAX_WRITES]) for at in range(0, len(offers), MAX_WRITES))
-        given = {key: page for got in self.pool.map(self._claim, chunks) for key, page in got}
-        placed = {
-            id: each._replace(page=given.get(self._key(id), each.page))
-            for id, each in firsts.items()
-        }
+        keyed = [each for each in firsts.values() if each.keyed]
+        placed = firsts | {it.parcel.envelope.id: it for it in self.pool.map(self._claim, keyed)}
         names = list({each.page for each in placed.values()})
         read = self.pool.map(partial(pages.read, self.header.id), names)
         known = dict(zip(names, read, strict=True))
         return [(each, known[each.page].get(pages.seat(id))) for id, each in placed.items()]
 
-    def _claim(self, offers: dict[Key, str]) -> Iterable[tuple[Key, str]]:
-        """Each key keeps the page that it was first offered, in whatever order it comes again."""
-        store, ttl = pages.store(), self.header.expires_at - clock.now()
-        taken: dict[Key, str] = {}
-        for _ in contended():
-            free = [Write(key, page, ttl, None) for key, page in offers.items() if key not in taken]
-            if not free or store.commit(free):
-                break
-            taken |= {write.key: page for write in free if (page := store.read(write.key))}
-        return (offers | taken).items()
+    def _claim(self, newcomer: Newcomer) -> Newcomer:
+        """A key keeps the page that it was first offered, in whatever order it comes again."""
+        store, key = pages.store(), (f"batch-member:{newcomer.parcel.envelope.id}", "-")
+        ttl = max(self.header.expires_at - clock.now(), 1)
+        if store.commit([Write(key, newcomer.page, ttl, expect=None)]):
+            return newcomer
+        return newcomer._replace(page=store.update(key, lambda page: page or newcomer.page, ttl))
 
     def _send(self, new: list[Newcomer]) -> None:
         header = self.header
@@ -173,6 +165,3 @@ class _Window(Feature):
             seats[page][pages.seat(parcel.envelope.id)] = state
         mark = partial(pages.mark, self.header.id, until=self.header.expires_at)
         list(self.pool.map(mark, seats, seats.values()))
-
-    def _key(self, member: str) -> Key:
-        return f"batch-member:{member}", "-"

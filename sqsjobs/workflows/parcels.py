@@ -8,7 +8,7 @@ from sqsjobs.connections.base import SendOnly
 from sqsjobs.core import features, registry, send
 from sqsjobs.core.send import Parcel, Routing
 from sqsjobs.envelope import Envelope
-from sqsjobs.errors import ConfigurationError
+from sqsjobs.errors import ConfigurationError, PayloadError
 from sqsjobs.job import Job
 from sqsjobs.options import Options
 
@@ -59,6 +59,8 @@ def freeze(parcel: Parcel, routing: Routing) -> Json:
 def thaw(frozen: Json) -> Parcel:
     """This process need not know the job's class: the next step may be another service's."""
     envelope, now = Envelope.model_validate(frozen["message"]), clock.now()
+    if "://" in frozen.get("connection", ""):
+        raise PayloadError("A message may not name a connection by its URL.")
     cls = registry.find(envelope.job)
     options = registry.options_of(cls) if cls else Options()
     due_at = now + frozen["delay"] if "delay" in frozen else envelope.due_at

@@ -7,7 +7,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sqsjobs import Job, batch, chain, configure, failed, stores
-from sqsjobs.errors import ConfigurationError, DefinitionError, PayloadError, StoreMissing
+from sqsjobs.connections.base import Outgoing
+from sqsjobs.errors import (
+    ConfigurationError,
+    DefinitionError,
+    PayloadError,
+    SqsJobsError,
+    StoreMissing,
+)
 from sqsjobs.middleware import Skip
 from sqsjobs.workflows import step
 from tests.support.ledger import note
@@ -162,6 +169,14 @@ def test_a_long_chain_runs_on_the_sync_connection():
     assert ran() == [*map(str, range(300)), "a", "b"]
     with pytest.raises(ValueError, match="bad is bad"):
         chain(A, BAD, C).dispatch()
+
+
+def test_a_message_cannot_make_a_worker_open_a_connection(jobs):
+    chain(A, step(B, connection="memory")).dispatch()
+    (message,) = jobs.connection.receive("default", limit=1, wait=0, lease=9999)
+    jobs.connection.send("default", [Outgoing(message.body.replace("memory", "sqlite:///x.db"))])
+    with pytest.raises(SqsJobsError, match="may not name a connection by its URL"):
+        jobs.drain()
 
 
 def heavy(size):

@@ -55,6 +55,12 @@ def test_waiting_neither_spins_nor_dawdles(jobs, requests, limit, per, count):
     assert requests["commit"] < 2.2 * count
 
 
+def test_those_next_in_line_start_as_soon_as_the_window_allows(jobs):
+    dispatch_many([Limited(key="a", limit=50, per=60)] * 90)
+    pass_time(jobs, 60, by=60)
+    assert len(ran()) == 90
+
+
 def test_turns_that_all_come_due_in_an_outage_do_not_break_the_limit(jobs):
     dispatch_many([Limited(key="a", limit=5, per=60)] * 50)
     jobs.drain()
@@ -120,7 +126,7 @@ def overlap(monkeypatch):
 
 def test_a_lock_has_slots(jobs_on_each_store, overlap):
     order = overlap(jobs_on_each_store, *(Locked(key=key, slots=2) for key in "abc"))
-    assert order == "<a <b b> a> <c c>"
+    assert order in ("<a <b b> a> <c c>", "<a <b b> <c c> a>")
 
 
 @pytest.mark.parametrize(

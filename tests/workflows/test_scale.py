@@ -3,6 +3,8 @@
 import gc
 import os
 import random
+import subprocess
+import sys
 import time
 import weakref
 from contextlib import suppress
@@ -11,6 +13,7 @@ from benchmarks import store_requests
 from sqsjobs import Job, batch, configure, connections, failed, testing
 from sqsjobs.core.process import process
 from sqsjobs.core.watch import Watch
+from tests.support.site import ROOT
 from tests.workflows.app import Report, Spawn, Work
 from tests.workflows.helpers import Killed, ran, reports
 
@@ -110,3 +113,19 @@ def test_store_requests_for_each_job(monkeypatch):
     found = store_requests.measure()
     assert found.pop("plain") == 0
     assert all(1 <= requests <= 6 for requests in found.values()), found
+
+
+def test_a_plain_job_loads_none_of_these_features():
+    code = """if True:
+        import sys
+        from sqsjobs import Job, testing
+        class Plain(Job):
+            def handle(self): print("ran")
+        with testing.fake() as jobs:
+            Plain().dispatch()
+            jobs.drain()
+        print(*sys.modules)
+    """
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    features = "sqsjobs.workflows", "sqsjobs.middleware", "sqsjobs.scheduler", "cronsim"
+    assert said[0] == "ran" and not set(features) & set(said)
