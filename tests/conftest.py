@@ -27,6 +27,7 @@ with moto_server() as url:
 def fresh_state(monkeypatch, tmp_path):
     """Each test gets default settings and its own folder, and leaves no job class behind."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sqsjobs.scheduler.table._entries", {})
     classes = dict(registry._classes)
     settings.configure(**dict.fromkeys(settings.Settings._fields))
     yield

@@ -6,7 +6,9 @@ Any answer but 200 is asked for again through boto3, so errors and retries stay 
 import asyncio
 import ssl
 from collections.abc import Sequence
+from hashlib import sha256
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import aiohttp
 from botocore.auth import SigV4Auth
@@ -25,6 +27,11 @@ class _Route(NamedTuple):
     queue_url: str
     access: aws.Access
     tls: ssl.SSLContext | bool
+
+
+class _Signer(SigV4Auth):
+    def payload(self, request: Any) -> str:
+        return sha256(request.data).hexdigest()  # botocore would prepare the whole request for it
 
 
 class SqsFeed(Feed):
@@ -59,10 +66,11 @@ class SqsFeed(Feed):
         body = to_json({"QueueUrl": url, **request})
         headers = {
             "Content-Type": "application/x-amz-json-1.0",
+            "Host": urlsplit(access.endpoint).netloc,
             "X-Amz-Target": f"AmazonSQS.{action}",
         }
         signed = AWSRequest("POST", access.endpoint, headers, body)
-        SigV4Auth(await _credentials(access), "sqs", access.region).add_auth(signed)
+        _Signer(await _credentials(access), "sqs", access.region).add_auth(signed)
         try:
             async with self._http.post(
                 access.endpoint,
