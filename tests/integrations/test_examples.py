@@ -47,6 +47,7 @@ def test_the_django_app(site, serve):
     port, client = open_example(site, "django_app")
     site.set(SQSJOBS_APP="")
     manage("migrate")
+    assert "No changes" in manage("makemigrations", "--check")
     assert "Ran 1 test" in manage("test", "shop")
     assert "shop-default" in manage("sqsjobs", "provision", "--settings", "settings")
     serve("manage.py", "runserver", "--noreload", port)

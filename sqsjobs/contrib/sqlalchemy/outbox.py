@@ -67,7 +67,7 @@ class SessionOutbox(Outbox):
         try:
             with self._source.session() as session:
                 return run_in(session, move)
-        except (sa.exc.DBAPIError, OSError) as error:  # asyncpg's own, when it cannot connect
+        except Exception as error:  # while it connects, asyncpg's errors are not SQLAlchemy's
             _explain_missing_table(error)
             raise Unavailable(outbox.unavailable(getattr(error, "orig", error))) from None
 
