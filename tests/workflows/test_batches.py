@@ -6,10 +6,10 @@ from datetime import timedelta
 
 import pytest
 
-from sqsjobs import Batch, DispatchError, Job, batch, chain, current_job, failed
+from sqsjobs import Batch, DispatchError, Job, batch, chain, current_job, failed, stores
 from sqsjobs.errors import ConfigurationError, DefinitionError, ServiceError
 from sqsjobs.middleware import Skip
-from sqsjobs.workflows import BatchNotFound, step
+from sqsjobs.workflows import BatchNotFound, endings, pages, step
 from tests.workflows.app import OnMail, Report, Spawn, Work, rows
 from tests.workflows.helpers import at_once, mend, ran, reports
 
@@ -172,6 +172,31 @@ def test_members_add_members(jobs):
     jobs.drain()
     assert (reports()["then"], found.total) == ([40, 40, 0], 40)
     assert {each.queue for each in jobs.dispatches} == {"crawl"}
+
+
+def test_a_member_that_adds_and_ends_while_the_pages_are_read_is_not_missed(jobs, monkeypatch):
+    class Parent(Job):
+        def handle(self):
+            current_job().batch.add([step(Work(key="child"), delay=60)])
+
+    def scan_slowly(folder):
+        if folder.endswith(":15") and not jobs.dispatched(Work):  # the child's has been read
+            jobs.drain()
+        return scan(folder)
+
+    places, scan = iter(["15/parent", "3/child"]), stores.stand_in.scan
+    monkeypatch.setattr(pages, "place", lambda *_: next(places))
+    found = batch([Parent()]).open()
+    monkeypatch.setattr(stores.stand_in, "scan", scan_slowly)
+    monkeypatch.setattr(endings, "review", only_once(endings.review))
+    found.seal()
+    assert (found.finished, found.total, found.done) == (False, 2, 1)
+
+
+def only_once(function):
+    """The parent's own look at the batch is left out, as if it were yet to come."""
+    calls = iter([function])
+    return lambda *arguments, **rest: next(calls, lambda *_, **__: None)(*arguments, **rest)
 
 
 def test_a_member_that_is_retried_does_not_add_its_jobs_twice(jobs):

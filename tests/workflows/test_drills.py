@@ -1,6 +1,6 @@
 """Real workers and Lambda processes, the SQS stand-in, and moto's DynamoDB.
 
-FULL_DRILLS=1 runs the batch with 2,000 members and the limit with 1,000 jobs.
+FULL_DRILLS=1 runs the batches with 2,000 and 10,000 members, and the limit with 1,000 jobs.
 """
 
 import os
@@ -95,12 +95,27 @@ def test_a_batch_is_exact_through_duplicates_and_kills(app_site):
     print(f"{size} members, {len(ran())} runs, {site.sqs.stats()['counts']}")
 
 
+def test_a_batch_streamed_to_forty_busy_slots_neither_jams_nor_ends_early(app_site, empty):
+    site, size = app_site, 10_000 if FULL else 1500
+    site.set(SQSJOBS_STORE=empty("redis"))
+    workers = [site.work("--concurrency", 20) for _ in range(2)]
+    site.noted("process started", 2)
+    began, members = time.monotonic(), (Work(key=str(n)) for n in range(size))
+    found = batch(members, always=Report(key="always")).dispatch()
+    site.until(lambda: found.finished, timeout=200)
+    print(f"{size / (time.monotonic() - began):.0f} members a second")
+    site.drained()
+    assert (ran("report"), reports()["always"], len(ran())) == (["always"], [size, size, 0], size)
+    assert {line["level"] for worker in workers for line in worker.lines} == {"info"}
+
+
 # moto itself answers little faster than the limit, so Redis is what presses on it.
 @pytest.mark.parametrize("store", ["dynamodb", "redis"] if FULL else ["redis"])
 def test_a_limit_holds_over_three_workers(app_site, empty, store):
     site, size = app_site, 1000 if FULL else 250
     if store == "redis":
         site.set(SQSJOBS_STORE=empty(store))
+    site.sqs.set_max_receives("default", 3)
     for _ in range(3):
         site.work()
     site.noted("process started", 3)
