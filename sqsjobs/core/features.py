@@ -31,6 +31,9 @@ class Feature:
         """Return True to take the dispatch over, and call `send` later or never."""
         return False
 
+    def on_deferred(self, parcel: Parcel) -> None:
+        """It will be sent later, perhaps elsewhere: note now whatever needs the job's fields."""
+
     def before_send(self, parcel: Parcel) -> bool:
         """May replace `parcel.envelope`. Return False to drop the job as a duplicate."""
         return True

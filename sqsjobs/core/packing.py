@@ -14,7 +14,13 @@ from pydantic_core import from_json, to_json
 from sqsjobs import clock
 from sqsjobs.connections.base import DAY, MAX_BYTES, Connection
 from sqsjobs.envelope import Envelope
-from sqsjobs.errors import AccessDenied, ConfigurationError, PayloadError, UnreadableMessage
+from sqsjobs.errors import (
+    AccessDenied,
+    ConfigurationError,
+    PayloadError,
+    Unavailable,
+    UnreadableMessage,
+)
 
 MAX_PAYLOAD = 64 * MAX_BYTES
 BILLED_BYTES = 65_536  # SQS bills a request for each of these
@@ -115,6 +121,8 @@ def _limit(connection: Connection, queue: str, size: int) -> int:
             return connection.limits(queue).max_bytes
         except AccessDenied:
             _limit_denied.add(queue)
+        except Unavailable:  # the send will say so, unless it goes by the outbox
+            pass
     return MAX_BYTES // 4 if connection.bucket() else MAX_BYTES
 
 

@@ -11,22 +11,26 @@ from sqsjobs.core.signals import Delete
 from sqsjobs.envelope import Envelope
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.stores.base import Key
-from sqsjobs.workflows.identity import unique_key
 from sqsjobs.workflows.outages import waiting_out
-from sqsjobs.workflows.parcels import may_be_dropped, state, with_state
+from sqsjobs.workflows.parcels import may_be_dropped, note_key, state, with_state
 
 
 class Debounce(Feature):
-    def before_send(self, parcel: Parcel) -> bool:
+    def on_deferred(self, parcel: Parcel) -> None:
         if not parcel.options.debounce or not may_be_dropped(parcel):
-            return True
+            return
         if is_fifo(parcel.queue):
             raise ConfigurationError(
                 f"debounce delays a job, which a FIFO queue ({short_name(parcel.queue)}) "
                 "cannot do. Use a standard queue."
             )
-        envelope = with_state(parcel.envelope, "debounce", key=unique_key(parcel.job))
-        now = clock.now()
+        note_key(parcel, "debounce")
+
+    def before_send(self, parcel: Parcel) -> bool:
+        if not parcel.options.debounce or not may_be_dropped(parcel):
+            return True
+        self.on_deferred(parcel)
+        envelope, now = parcel.envelope, clock.now()
         turn = max(now, _latest(envelope) + 1e-6)  # later, though this host's clock be behind
         due_at = max(envelope.due_at, now + parcel.options.debounce)
         parcel.envelope = with_state(envelope, "debounce", turn=turn).but(due_at=due_at)

@@ -11,6 +11,7 @@ from sqsjobs.envelope import Envelope
 from sqsjobs.errors import ConfigurationError, PayloadError
 from sqsjobs.job import Job
 from sqsjobs.options import Options
+from sqsjobs.workflows.identity import unique_key
 
 Json = dict[str, Any]
 
@@ -22,6 +23,12 @@ def state(envelope: Envelope, feature: str) -> Json:
 
 def with_state(envelope: Envelope, feature: str, **changes: Any) -> Envelope:
     return envelope.but(uses=(envelope.uses or {}) | {feature: state(envelope, feature) | changes})
+
+
+def note_key(parcel: Parcel, feature: str) -> None:
+    """What it is compared by. The first answer stands."""
+    if "key" not in state(parcel.envelope, feature):
+        parcel.envelope = with_state(parcel.envelope, feature, key=unique_key(parcel.job))
 
 
 def enlist(parcel: Parcel, feature: str, **changes: Any) -> Parcel:

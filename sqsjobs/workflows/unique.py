@@ -9,17 +9,20 @@ from sqsjobs.core.features import Feature
 from sqsjobs.core.send import Parcel
 from sqsjobs.envelope import Envelope
 from sqsjobs.stores.base import Key, Store
-from sqsjobs.workflows.identity import unique_key
-from sqsjobs.workflows.parcels import may_be_dropped, state, with_state
+from sqsjobs.workflows.parcels import may_be_dropped, note_key, state
 
 UNSENT = 30  # how long the lock of a producer that died before its send stays
 
 
 class Unique(Feature):
+    def on_deferred(self, parcel: Parcel) -> None:
+        if parcel.options.unique_for and may_be_dropped(parcel):
+            note_key(parcel, "unique")
+
     def before_send(self, parcel: Parcel) -> bool:
         if not parcel.options.unique_for or not may_be_dropped(parcel):
             return True
-        parcel.envelope = with_state(parcel.envelope, "unique", key=unique_key(parcel.job))
+        note_key(parcel, "unique")
         ours = {"owner": parcel.envelope.id}
 
         def take(lock: Any) -> Any:
