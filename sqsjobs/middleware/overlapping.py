@@ -1,5 +1,7 @@
 """A limit on how many jobs run at once, for the whole fleet."""
 
+import random
+import time
 from typing import TypedDict
 
 from sqsjobs import clock
@@ -16,6 +18,7 @@ from sqsjobs.workflows.outages import only_logged, waiting_out
 MAX_SLOTS = 500
 # Between one waiting job's turn and the next one's. The most bounds how long a free slot is idle.
 LEAST_GAP, MOST_GAP = 0.02, 5.0
+EASE = 1.25  # a slot is not taken the moment that it comes free
 
 
 class Lock(TypedDict):
@@ -32,24 +35,30 @@ class WithoutOverlapping:
         self.slots = records.count(slots, "slots", MAX_SLOTS)
 
     def __enter__(self) -> None:
-        delivery = current_job().delivery
+        delivery, lingers_until, gap = current_job().delivery, records.lingers_until(), 0.0
 
         def take_or_book(found: Lock | None) -> Lock:
+            nonlocal gap
             lock: Lock = found or {"holds": [], "pace": 0, "last_turn": 0}
-            holds, now = (
-                [each for each in lock["holds"] if locks.binds(each, delivery)],
-                clock.now(),
-            )
+            holds = [each for each in lock["holds"] if locks.binds(each, delivery)]
             if len(holds) < self.slots:
                 return lock | {"holds": [*holds, locks.hold(delivery)]}
+            now = clock.now()
             pace = max(lock["pace"], now - holds[-1]["since"])
-            gap = min(max(pace / self.slots, LEAST_GAP), MOST_GAP)
-            return lock | {"holds": holds, "last_turn": max(lock["last_turn"], now) + gap}
+            gap = min(max(pace * EASE / self.slots, LEAST_GAP), MOST_GAP)
+            if now + 2 * gap < lingers_until:
+                return lock
+            turn, gap = max(lock["last_turn"], now) + gap, 0
+            return lock | {"holds": holds, "last_turn": turn}
 
-        with waiting_out():
-            lock = records.update(self, self._record(), take_or_book, DAY)
-        if not any(locks.is_own(each, delivery) for each in lock["holds"]):
-            raise Wait(max(lock["last_turn"] - clock.now(), 0))
+        while True:
+            with waiting_out():
+                lock = records.update(self, self._record(), take_or_book, DAY)
+            if any(locks.is_own(each, delivery) for each in lock["holds"]):
+                return
+            if not gap:  # it has booked a turn
+                raise Wait(max(lock["last_turn"] - clock.now(), 0))
+            time.sleep(random.uniform(0, gap))
 
     def __exit__(self, *error: object) -> None:
         delivery = current_job().delivery

@@ -5,6 +5,7 @@ turn at the end of the line and goes back to the queue until then. It is asked a
 back, so a backlog of turns that have all come due cannot break the limit.
 """
 
+import time
 from collections import deque
 from contextlib import suppress
 from functools import lru_cache
@@ -86,21 +87,28 @@ class RateLimited:
     def _start_or_book(self, block: int) -> list[float]:
         """No turns: the job may start."""
         turns: list[float] = []
+        lingers_until, opens_at = shared.lingers_until(), 0.0
 
         def change(found: Usage | None) -> Usage:
-            now = clock.now()
+            nonlocal opens_at
+            now, opens_at = clock.now(), 0
             usage: Usage = found or {"starts": [], "booked": 0, "last_turn": 0}
             starts = [group for group in usage["starts"] if group[1] + self.per > now]
             turns.clear()
             if sum(group[2] for group in starts) < self.limit:
                 return usage | {"starts": self._with_start(starts, now)}
+            if (opens_at := starts[0][1] + self.per) < lingers_until:
+                return usage
             booked = usage["booked"] if (turn := usage["last_turn"]) > now else 0
             for place in range(booked, booked + block):
                 turns.append(turn := self._turn(starts, place, turn))
             return {"starts": starts, "booked": booked + block, "last_turn": turn}
 
-        shared.update(self, self._key, change, self.per + DAY)
-        return turns
+        while True:
+            shared.update(self, self._key, change, self.per + DAY)
+            if turns or not opens_at:
+                return turns
+            time.sleep(max(opens_at - clock.now(), 0))
 
     def _with_start(self, starts: list[list[float]], now: float) -> list[list[float]]:
         now = round(now + 0.0005, 3)

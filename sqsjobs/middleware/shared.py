@@ -5,10 +5,13 @@ from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
-from sqsjobs import durations, stores
+from sqsjobs import clock, durations, stores
+from sqsjobs.core.context import current_job
 from sqsjobs.errors import DefinitionError
 from sqsjobs.once import once_per_process
 from sqsjobs.stores.base import Key
+
+LINGER = 1
 
 Name = str | int | UUID
 
@@ -26,6 +29,16 @@ def period(value: object, name: str) -> float:
     except ValueError as error:
         raise DefinitionError(f"{error}.") from None
     raise DefinitionError(f"{name} is 0; give it a longer time.")
+
+
+def lingers_until() -> float:
+    """A job that is back for its turn may wait a moment in place, as SQS delays by whole seconds.
+
+    One that is late may not, or a backlog under one key would keep every worker asleep.
+    """
+    delivery = current_job().delivery
+    longest = min(LINGER, delivery.options.timeout / 10)
+    return min(clock.now() + longest, delivery.envelope.due_at + 2 * LINGER)
 
 
 def update(user: object, key: Key, change: Callable[[Any], Any], ttl: float) -> Any:

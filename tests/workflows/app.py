@@ -96,15 +96,12 @@ class Limited(Job):
 
 
 class Alone(Job):
-    slots: int = 1
-    seconds: float = 0.02
-
     def middleware(self):
-        return [WithoutOverlapping("all", slots=self.slots)]
+        return [WithoutOverlapping("all")]
 
     async def handle(self):
         began = time.time()
-        await asyncio.sleep(self.seconds)
+        await asyncio.sleep(0.03)
         note("ran", began=began, ended=time.time(), attempts=self.attempts)
 
 

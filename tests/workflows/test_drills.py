@@ -135,12 +135,12 @@ def test_waiting_for_a_slot_is_not_redriven_and_does_not_spin(app_site):
     site.sqs.set_max_receives("default", 3)
     for _ in range(2):
         site.work("--concurrency", 4)
-    dispatch_many([Alone(slots=3)] * 40)
+    dispatch_many([Alone()] * 40)
     runs = site.noted("ran", 40, timeout=120)
     site.drained()
     most = max(sum(other.began <= run.began < other.ended for other in runs) for run in runs)
     print(f"{most} at once, {site.sqs.count('received') / 40:.2f} receives a job")
-    assert most <= 3 and {run.attempts for run in runs} == {1}
+    assert most == 1 and {run.attempts for run in runs} == {1}
     assert not site.sqs.size("default-failed") and site.sqs.count("received") < 40 * 5
 
 
