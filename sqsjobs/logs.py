@@ -49,7 +49,7 @@ def log_job(event: JobEvent) -> None:
         fields["duration_ms"] = round(event.seconds * 1000, 2)
         if event.delay:
             fields["delay_s"] = round(event.delay, 2)
-        if error := event.error:
+        if (error := event.error) is not None:
             fields["error"] = type(error).__name__
             trace = type(error), error, users_frames(error)
     # Made by hand because finding the caller's frame would be a third of the line's cost.
@@ -81,7 +81,7 @@ class JsonFormat(logging.Formatter):
             line |= {"logger": record.name, "message": printable(record.getMessage())}
             if job_id := getattr(record, "job_id", None):
                 line |= {"job": getattr(record, "job_name", ""), "id": job_id}
-        if record.exc_info and (error := record.exc_info[1]):
+        if record.exc_info and (error := record.exc_info[1]) is not None:
             line["traceback"] = format_traceback(error)
         return to_json(line, ensure_ascii=True).decode()
 
@@ -93,7 +93,7 @@ class TerminalFormat(logging.Formatter):
             line += _job_line(fields)
         else:
             line += printable(record.getMessage())
-        if record.exc_info and (error := record.exc_info[1]):
+        if record.exc_info and (error := record.exc_info[1]) is not None:
             trace = printable(format_traceback(error))
             line += "".join(f"\n    \x1b[2m{row}\x1b[0m" for row in trace.splitlines())
         return line

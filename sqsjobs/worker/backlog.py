@@ -23,6 +23,10 @@ class Backlog:
                 return
         self._offer(task)
 
+    def has_turn(self, task: Task) -> bool:
+        """Before it is added: whether none of its FIFO group is ahead of it."""
+        return task.line not in self._lines
+
     def put_back(self, task: Task) -> None:
         self._offer(task, first=True)
 

@@ -113,7 +113,7 @@ class Supervisor:
         self.leases.hold(tasks)
         for task in tasks:
             self._body_size = len(task.message.body)
-            if not self._solo and must_run_alone(task.message):
+            if not self._solo and must_run_alone(task.message) and self.backlog.has_turn(task):
                 self._solo, task.alone = task, True
             self.backlog.add(task)
 
