@@ -16,7 +16,7 @@ from typing import (
     overload,
 )
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from sqsjobs import durations
 from sqsjobs.core import context, features, send, signals
@@ -42,10 +42,43 @@ class _EitherWay:
     def __init__(self, method: Callable[..., object]) -> None:
         self.method = method
 
-    def __get__(self, job: Any, cls: Any) -> Any:
-        if job is not None:
-            return partial(self.method, job)
-        return lambda **fields: self.method(cls(**fields))
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, job: Job | None, cls: type[Job]) -> Callable[..., object]:
+        def call(*unnamed: object, **named: Any) -> object:
+            if unnamed:
+                raise TypeError(
+                    f"{self.name}() takes names only, as in {_example(cls, self.name)}."
+                )
+            return (
+                self.method(self._build(cls, named)) if job is None else self.method(job, **named)
+            )
+
+        return call
+
+    def _build(self, cls: type[Job], fields: dict[str, Any]) -> Job:
+        try:
+            return cls(**fields)
+        except ValidationError:
+            for option in (fields.keys() & Routing.__optional_keys__) - cls.model_fields.keys():
+                raise TypeError(
+                    f"{cls.__name__}.{self.name}() takes fields only, and {option} is an option. "
+                    f"Write {_example(cls, self.name, option)}."
+                ) from None
+            raise
+
+
+class _NoDelay(int):
+    """The default `delay`, which has an answer for Celery's `task.delay(...)`."""
+
+    def __call__(self, *unnamed: object, **named: object) -> NoReturn:
+        raise TypeError("delay is an option, not a method. Queue the job with dispatch().")
+
+
+def _example(cls: type[Job], method: str, option: str = "delay") -> str:
+    fields = ", ".join(f"{field}=..." for field in cls.model_fields)
+    return f"{cls.__name__}({fields}).{method}({option}=...)"
 
 
 def _dispatch(job: Job, **routing: Unpack[Routing]) -> Receipt:
@@ -76,7 +109,7 @@ class Job(_Model):
 
     queue: ClassVar[str | None] = None
     connection: ClassVar[str | None] = None
-    delay: ClassVar[Duration | None] = None
+    delay: ClassVar[Duration | None] = _NoDelay()
     tries: ClassVar[int] = 1
     backoff: ClassVar[Duration | Sequence[Duration] | None] = None
     retry_for: ClassVar[Duration | None] = None
@@ -168,16 +201,16 @@ class Job(_Model):
     ) -> NoReturn:
         """Stop, spend a try, and run again after the delay (else the backoff)."""
         wait = None if delay is None else durations.seconds(delay, "delay")
-        raise signals.TryAgain(wait, _as_error(error or "It asked to be retried."))
+        raise signals.TryAgain(wait, _as_error(error, "It asked to be retried."))
 
     def fail(self, reason: BaseException | str | None = None) -> NoReturn:
         """Stop, and fail for good."""
-        raise signals.Fail(_as_error(reason or "It called fail()."))
+        raise signals.Fail(_as_error(reason, "It called fail()."))
 
     def delete(self) -> NoReturn:
         """Stop, and count as done."""
         raise signals.Delete
 
 
-def _as_error(reason: BaseException | str) -> BaseException:
-    return reason if isinstance(reason, BaseException) else ManuallyFailed(reason)
+def _as_error(reason: BaseException | str | None, otherwise: str) -> BaseException:
+    return reason if isinstance(reason, BaseException) else ManuallyFailed(reason or otherwise)

@@ -22,6 +22,16 @@ _FOREIGN_NAMES = {
     "time_limit": "timeout",
 }
 
+# The methods that a job may override, and what each is called with.
+_METHODS = {
+    "handle": ("self",),
+    "failed": ("self", "error"),
+    "middleware": ("self",),
+    "unique_key": ("self",),
+    "group_key": ("self",),
+}
+_FIELDS = "Declare what the job needs as fields, as in `order_id: int`."
+
 
 class JobClass(type(BaseModel)):  # type: ignore[misc]
     """The metaclass of `Job`."""
@@ -33,7 +43,7 @@ class JobClass(type(BaseModel)):  # type: ignore[misc]
             return super().__new__(mcs, name, bases, namespace, **keywords)
         for option in keywords.keys() & Options._fields:
             raise DefinitionError(f"{name}: set {option} in the class body, as `{option} = ...`.")
-        _refuse_misspelt_options(name, namespace)
+        _refuse_wrong_methods(name, namespace)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Field name .* shadows an attribute")
             try:
@@ -42,20 +52,48 @@ class JobClass(type(BaseModel)):  # type: ignore[misc]
                 if error.code == "model-field-missing-annotation":
                     _refuse_stray_attribute(name, namespace, str(error))
                 raise
+        _refuse_misspelt_options(cls)
         _refuse_colliding_fields(cls)
         if inspect.isgeneratorfunction(cls.handle) or inspect.isasyncgenfunction(cls.handle):
             raise DefinitionError(f"{name}.handle() yields, so it would never run. Remove yield.")
         registry.register(cls)
         return cls
 
+    def __setattr__(cls, name: str, value: object) -> None:
+        if name == "__dataclass_params__":
+            raise DefinitionError(f"{cls.__name__} is a pydantic model already. Remove @dataclass.")
+        super().__setattr__(name, value)
 
-def _refuse_misspelt_options(name: str, namespace: dict[str, Any]) -> None:
+
+def _refuse_wrong_methods(name: str, namespace: dict[str, Any]) -> None:
+    for method, arguments in _METHODS.items():
+        given = namespace.get(method)
+        if isinstance(given, str | int | list | tuple) or not _takes(given, len(arguments)):
+            raise DefinitionError(
+                f"{name}.{method} must be written `def {method}({', '.join(arguments)})`."
+                + f" {_FIELDS}" * (method == "handle")
+            )
+    init = namespace.get("__init__")
+    if inspect.isfunction(init) and "__init__" not in inspect.unwrap(init).__code__.co_names:
+        raise DefinitionError(f"{name}.__init__ does not call super(). Remove it. {_FIELDS}")
+
+
+def _takes(function: object, count: int) -> bool:
+    # Not inspect.signature: it sees through decorators, and from 3.14 it evaluates annotations.
+    if not inspect.isfunction(function):
+        return True
+    code = function.__code__
+    most = count if code.co_flags & inspect.CO_VARARGS else code.co_argcount
+    least = code.co_argcount - len(function.__defaults__ or ())
+    return least <= count <= most and code.co_kwonlyargcount == len(function.__kwdefaults__ or ())
+
+
+def _refuse_misspelt_options(cls: Any) -> None:
     # A ClassVar passes pydantic's own check. Only slips of the hand count: constants are welcome.
-    for attribute, annotation in namespace.get("__annotations__", {}).items():
-        if "ClassVar" in str(annotation) and attribute not in Options._fields:
-            meant = _nearest_option(attribute)
-            if meant and meant[0] == attribute[0] and abs(len(meant) - len(attribute)) < 2:
-                raise DefinitionError(f"{name}.{attribute} is no option. Did you mean {meant}?")
+    for attribute in sorted(cls.__class_vars__ & vars(cls).keys() - set(Options._fields)):
+        meant = _nearest_option(attribute)
+        if meant and meant[0] == attribute[0] and abs(len(meant) - len(attribute)) < 2:
+            raise DefinitionError(f"{cls.__name__}.{attribute} is no option. Did you mean {meant}?")
 
 
 def _refuse_stray_attribute(name: str, namespace: dict[str, Any], complaint: str) -> None:

@@ -1,6 +1,8 @@
 import subprocess
 import sys
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import wraps
 from typing import ClassVar
 
 import pytest
@@ -12,7 +14,7 @@ from sqsjobs.errors import ConfigurationError, DefinitionError
 
 
 def define(body):
-    source = f"class Bad(Job):\n    {body}\n    def handle(self): ..."
+    source = f"class Bad(Job):\n    def handle(self): ...\n    {body}"
     exec(source, {"Job": Job, "ClassVar": ClassVar, "timedelta": timedelta, "__name__": "bad"})
 
 
@@ -42,6 +44,13 @@ def define(body):
         ("fail_on = (ValueError(),)", "exception classes"),
         ("queue = 'two words'", "letters, digits"),
         ("unique_for = 5; debounce = 5", "set only one"),
+        ("def handle(self, order_id): ...", "`def handle(self)`. Declare what"),
+        ("async def handle(): ...", "`def handle(self)`"),
+        ("def handle(self, *, mailer): ...", "`def handle(self)`"),
+        ("def failed(self): ...", "`def failed(self, error)`"),
+        ("middleware = []", "`def middleware(self)`"),
+        ("unique_key = 'order'", "`def unique_key(self)`"),
+        ("def __init__(self, order): self.order = order", "as fields"),
     ],
 )
 def test_a_mistake_is_refused_with_its_fix(body, advice, recwarn):
@@ -69,6 +78,11 @@ def test_other_ways_to_get_it_wrong():
             def handle(self):
                 yield
 
+    with pytest.raises(DefinitionError, match="Remove @dataclass"):
+
+        @dataclass
+        class Data(Job): ...
+
     class Misspelt(Job):
         def handel(self): ...
 
@@ -91,6 +105,47 @@ def test_fields_and_constants_that_only_resemble_options_are_welcome(jobs):
         Fine.dispatch(entrys=4)
     with pytest.raises(TypeError, match="no option 'entries'"):
         Fine().dispatch(entries=4)
+
+
+def test_methods_may_be_decorated_or_take_defaults(capsys):
+    def inject(method):
+        return wraps(method)(lambda *given: method(*given, mailer="smtp"))
+
+    class Fine(Job):
+        to: str
+
+        def __init__(self, to):
+            super().__init__(to=to)
+
+        @inject
+        def handle(self, mailer):
+            print(self.to, "by", mailer)
+
+        def failed(self, error=None, extra=1, *, loud=False): ...
+
+    Fine("me").dispatch_sync()
+    assert capsys.readouterr().out == "me by smtp\n"
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda cls: cls.dispatch(1), "as in Order(number=...).dispatch(delay=...)"),
+        (lambda cls: cls(number=1).adispatch(60), "adispatch() takes names only"),
+        (lambda cls: cls.dispatch(number=1, queue="a"), "Order(number=...).dispatch(queue=...)"),
+        (lambda cls: cls.delay(number=1), "with dispatch()"),
+        (lambda cls: cls(number=1).delay(60), "with dispatch()"),
+    ],
+)
+def test_a_dispatch_spelt_as_in_laravel_or_celery_is_put_right(jobs, call, advice):
+    class Order(Job):
+        number: int
+
+        def handle(self): ...
+
+    with pytest.raises(TypeError) as error:
+        call(Order)
+    assert advice in str(error.value) and not jobs.dispatches
 
 
 def test_options_are_inherited_but_names_are_not():
