@@ -15,6 +15,7 @@ from sqsjobs.durations import Duration
 from sqsjobs.envelope import Envelope
 from sqsjobs.errors import SqsJobsError, UnreadableMessage
 from sqsjobs.job import Job
+from sqsjobs.options import queue_reference
 from sqsjobs.stores.memory import MemoryStore
 
 J = TypeVar("J", bound=Job)
@@ -53,6 +54,10 @@ class FakeJobs:
     def dispatched(self, *, queue: str | None = None) -> list[Job]: ...
     def dispatched(self, cls: type[Job] = Job, *, queue: str | None = None) -> Sequence[Job]:
         """The jobs of this class, as the worker would see them."""
+        if _class_of(cls) is not cls:
+            raise TypeError(
+                "dispatched() takes a job's class. For one job, use assert_dispatched()."
+            )
         found = (one for one in self.dispatches if queue in (None, one.queue))
         return [one.job for one in found if isinstance(one.job, cls)]
 
@@ -61,7 +66,7 @@ class FakeJobs:
     ) -> None:
         """At least once, or exactly `times`. An instance must be equal; a class matches any."""
         __tracebackhide__ = True
-        cls = job if isinstance(job, type) else type(job)
+        cls = _class_of(job)
         count = sum(job is cls or each == job for each in self.dispatched(cls, queue=queue))
         if count == times or (count and times is None):
             return
@@ -70,9 +75,11 @@ class FakeJobs:
         how_often = "at least once" if times is None else f"{times} time(s)"
         raise AssertionError(f"Expected {wanted}{where} {how_often}, found {count}.\n{self!r}")
 
-    def assert_not_dispatched(self, job: Job | type[Job] = Job) -> None:
+    def assert_not_dispatched(
+        self, job: Job | type[Job] = Job, *, queue: str | None = None
+    ) -> None:
         __tracebackhide__ = True
-        self.assert_dispatched(job, times=0)
+        self.assert_dispatched(job, times=0, queue=queue)
 
     def advance(self, by: Duration) -> None:
         """Move the clock that delays, backoff, locks and limits read."""
@@ -81,7 +88,7 @@ class FakeJobs:
     def drain(self, queue: str | None = None, *, raise_failures: bool = True) -> None:
         """Run what is due, and what that dispatches. A job that fails for good raises its error."""
         __tracebackhide__ = True
-        known = len(self.failures)
+        known, queue = len(self.failures), None if queue is None else queue_reference(queue)
         for _ in range(MAX_DELIVERIES):
             if not (message := self._next([queue] if queue else list(self._queues))):
                 return
@@ -98,6 +105,8 @@ class FakeJobs:
 
     def duplicate(self, job: Job | type[Job] = Job) -> None:
         """Send those dispatches a second time, as SQS sometimes does."""
+        __tracebackhide__ = True
+        self.assert_dispatched(job)
         for one in self.dispatches:
             if one.job == job or (isinstance(job, type) and isinstance(one.job, job)):
                 queue, envelope = self._sent[one.id]
@@ -160,6 +169,14 @@ def fake() -> Iterator[FakeJobs]:
             yield jobs
     finally:
         stores.stand_in = before
+
+
+def _class_of(job: Job | type[Job]) -> type[Job]:
+    """Anything else would match nothing, and so pass a test that it should fail."""
+    cls = job if isinstance(job, type) else type(job)
+    if not issubclass(cls, Job):
+        raise TypeError(f"Expected a job or a job's class, but got {job!r}.")
+    return cls
 
 
 def _delay(envelope: Envelope) -> float:

@@ -59,6 +59,25 @@ def test_a_failed_assertion_shows_what_was_dispatched(jobs):
         jobs.assert_not_dispatched()
 
 
+def test_a_check_that_could_match_nothing_is_refused(jobs):
+    for check, wrong in [
+        (jobs.dispatched, Order(number=1)),
+        (jobs.dispatched, "Order"),
+        (jobs.assert_not_dispatched, "Order"),
+        (jobs.assert_not_dispatched, dict),
+    ]:
+        with pytest.raises(TypeError, match="a job's class"):
+            check(wrong)
+    with pytest.raises(AssertionError, match="found 0"):
+        jobs.duplicate(Order)
+    with pytest.raises(ValueError, match="queue is"):
+        jobs.drain(Order)
+    Order(number=1).dispatch(queue="mail")
+    jobs.assert_not_dispatched(Order, queue="default")
+    with pytest.raises(AssertionError, match="found 1"):
+        jobs.assert_not_dispatched(Order, queue="mail")
+
+
 def test_a_fake_leaves_nothing_behind(site):
     with testing.fake() as jobs:
         jobs.advance(100)
