@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 from sqsjobs.errors import ConfigurationError
+from sqsjobs.options import queue_reference
 
 
 class Settings(NamedTuple):
@@ -72,6 +73,11 @@ def current() -> Settings:
     return _current
 
 
+def is_passed_over(module: str) -> bool:
+    """Whether a module of this name, inside a package of the app, is left unimported."""
+    return module in ("__main__", "conftest", "tests") or module.startswith("test_")
+
+
 def _dotenv() -> Mapping[str, str | None]:
     if not os.path.isfile(".env"):
         return {}
@@ -108,7 +114,8 @@ def read(name: str, value: Any) -> Any:
     try:
         return _READERS[name](value)
     except (TypeError, ValueError) as error:
-        raise ConfigurationError(f"The setting SQSJOBS_{name.upper()} {error}.") from None
+        problem = str(error).strip()
+        raise ConfigurationError(f"The setting SQSJOBS_{name.upper()} {problem}.") from None
 
 
 def _text(value: Any) -> str:
@@ -120,6 +127,15 @@ def _text(value: Any) -> str:
 def _list(value: Any) -> tuple[str, ...]:
     parts = _text(value).split(",") if isinstance(value, str) else value
     return tuple(text for part in parts if (text := _text(part)))
+
+
+def _module(text: str) -> str:
+    """From its name or its path. Other tools want a `:name` after it, which is dropped."""
+    place = text.partition(":")[0].removesuffix(".py")
+    name = os.path.relpath(place).replace("/", ".") if "/" in place else place
+    if not all(parts := name.removesuffix(".__init__").split(".")):
+        raise ValueError(f"holds {text!r}; give it a module in this folder, like myapp.jobs")
+    return ".".join(parts)
 
 
 def _flag(value: Any) -> bool:
@@ -139,9 +155,9 @@ def _matching(pattern: str, advice: str) -> Callable[[Any], str]:
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "app": _list,
+    "app": lambda value: tuple(map(_module, _list(value))),
     "connection": _text,
-    "queue": _text,
+    "queue": lambda value: queue_reference(_text(value), name=""),
     "store": _text,
     "emf": _text,
     "keys": _list,

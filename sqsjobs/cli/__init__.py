@@ -30,6 +30,17 @@ COMMANDS = {
     "dashboard": ("dashboard:dashboard", "Serve the dashboard on this machine."),
 }
 
+# What people type, from habit or from Laravel and Celery, and the command that they are after.
+_MEANT = {
+    **{word: f"failed {word}" for word in ("retry", "forget", "show", "export", "sweep")},
+    "beat": "schedule work",
+    "flush": "failed forget --all",
+    "help": "--help",
+    "job": "make",
+    "listen": "work --reload",
+    "purge": "clear",
+}
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -39,7 +50,8 @@ class _Commands(click.Group):
         if name not in COMMANDS:
             from difflib import get_close_matches
 
-            near = get_close_matches(name.lower(), COMMANDS, n=1)
+            word = name.lower().rpartition(":")[2]
+            near = [_MEANT[word]] if word in _MEANT else get_close_matches(word, COMMANDS, n=1)
             hint = f"Did you mean {near[0]}?" if near else "See sqsjobs --help."
             raise click.UsageError(f"There is no command {name!r}. {hint}")
         command: click.Command = resolve_name(f"{__name__}.{COMMANDS[name][0]}")
@@ -63,6 +75,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(2)
+    except click.UsageError as error:
+        text = error.format_message()
+        if error.ctx and error.ctx.parent and "\n" not in text:
+            text += f"\nSee {error.ctx.command_path} --help."
+        _exit(text, error.exit_code)
     except click.ClickException as error:
         _exit(error.format_message(), error.exit_code)
     except click.Abort:

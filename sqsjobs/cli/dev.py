@@ -37,24 +37,25 @@ def dev(ctx: click.Context, port: int | None, app: str | None, flags: Sequence[s
 
     With `-- COMMAND`, run that beside the worker, and exit when it has and no job is due.
     """
-    from sqsjobs.core import registry
-    from sqsjobs.operations.queues import provision
+    from sqsjobs.cli.local import environment, provision_moto
     from sqsjobs.testing.aws import moto_server
 
     flags = [flag for flag in flags if flag != "--reload"]
-    chosen = work.make_context("dev", list(flags)).params
+    chosen = work.make_context("dev", list(flags), ctx.parent).params
+    if chosen["connection"] not in (None, "sqs"):
+        raise click.UsageError("dev takes no connection. To run a command, put -- before it.")
+    if app := options.chosen_app(app):
+        os.environ["SQSJOBS_APP"] = app
     with moto_server(_free(USUAL_PORT) if port is None else port) as url:
-        variables = _environment(url, options.chosen_app(app))
+        variables = environment(url)
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
         os.environ.update(variables)
         settings.configure()
         options.load_app(app)
         options.require_jobs()
-        _refuse_other_servers(url)
-        queues = chosen["queues"] or registry.queues()
-        list(provision(list(dict.fromkeys([*queues, *registry.queues()]))))
-        arguments = ["work", "--processes", "1", *flags, "--queue", ",".join(queues)]
+        queues = provision_moto(url, chosen["queues"])
+        arguments = ["work", "--processes", "1", *flags, "--on-moto", url]
         if ctx.meta["command"]:
             sys.exit(_run_beside_worker(ctx.meta["command"], arguments, queues))
         from sqsjobs.cli.dashboard import USUAL_PORT as DASHBOARD_PORT
@@ -65,29 +66,7 @@ def dev(ctx: click.Context, port: int | None, app: str | None, flags: Sequence[s
             say(f"export {name}={shlex.quote(value)}", fg="cyan")
         with in_background(_free(DASHBOARD_PORT)) as address:
             say(f"\nThe dashboard is at {address}\n")
-            run_reloading(arguments)
-
-
-def _environment(url: str, app: str | None) -> dict[str, str]:
-    from sqsjobs.testing.aws import DUMMY_ENVIRONMENT
-
-    # Each of ours is stated, so that none comes from a .env that points at production.
-    return DUMMY_ENVIRONMENT | {
-        "AWS_ENDPOINT_URL": url,
-        "SQSJOBS_ENDPOINT_URL": url,
-        "SQSJOBS_CONNECTION": "sqs",
-        "SQSJOBS_STORE": "sqsjobs",
-        "SQSJOBS_APP": app or ",".join(settings.current().app),
-    }
-
-
-def _refuse_other_servers(url: str) -> None:
-    current = settings.current()
-    if current.endpoint_url != url or current.connection != "sqs" or "://" in current.store:
-        raise click.ClickException(
-            "The app's configure() sets its own connection, store or endpoint, so its jobs would "
-            "not come here. Set those in the environment, or use: sqsjobs work --reload"
-        )
+            run_reloading(arguments, chosen)
 
 
 def _run_beside_worker(command: list[str], arguments: list[str], queues: Sequence[str]) -> int:

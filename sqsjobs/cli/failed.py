@@ -4,7 +4,8 @@ import json
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TextIO
 
 import click
@@ -164,6 +165,8 @@ def _change(
     **wanted: Any,
 ) -> None:
     ids = tuple(id for text in ids for id in text.replace(",", " ").split())
+    if ids == ("all",):  # Laravel's spelling
+        ids, everything = (), True
     if not (ids or everything or any(wanted.values())):
         raise click.UsageError("Say which failed jobs: give IDs, a filter, or --all.")
     if not (ids or yes or dry_run):
@@ -215,15 +218,24 @@ def _whole(job: FailedJob) -> dict[str, Any]:
         return whole | {"data": None}
 
 
-def _open_privately(file: str) -> TextIO:
+@contextmanager
+def _open_privately(file: str) -> Iterator[TextIO]:
+    """A new file, which is there afterwards only if it was written whole."""
     if file == "-":
-        return open(sys.stdout.fileno(), "w", closefd=False)
+        yield sys.stdout
+        return
     try:
-        return open(file, "x", opener=lambda path, flags: os.open(path, flags, 0o600))
+        descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except OSError as error:
         raise click.UsageError(
             f"Cannot create {file}: {error.strerror}. Name a new file."
         ) from None
+    try:
+        with open(descriptor, "w") as output:
+            yield output
+    except BaseException:
+        os.remove(file)
+        raise
 
 
 def _finish(found: Found) -> None:

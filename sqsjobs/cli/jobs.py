@@ -1,6 +1,8 @@
 """`sqsjobs jobs` and `sqsjobs dispatch`."""
 
+import logging
 import sys
+from contextlib import redirect_stdout
 from difflib import get_close_matches
 from typing import Any
 
@@ -14,6 +16,7 @@ from sqsjobs.core import registry
 from sqsjobs.envelope import explain
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.job import Job
+from sqsjobs.logs import log
 from sqsjobs.tracebacks import format_traceback
 
 
@@ -47,14 +50,25 @@ def jobs(as_json: bool) -> None:
 def dispatch(name: str, fields: str, sync: bool, as_json: bool, **routing: Any) -> None:
     """Queue one job. JSON holds its fields; `-` reads them from standard input."""
     cls = _find(name.strip())
+    usual = registry.options_of(cls).connection or settings.current().connection
+    connection = "sync" if sync else usual.lower()
+    if connection == "memory":
+        raise click.ClickException(
+            "The memory connection ends with this command, so the job would be lost. "
+            "Pass --sync, or set SQSJOBS_CONNECTION."
+        )
+    if sync and routing["delay"]:
+        raise click.UsageError("--sync runs the job now, so it takes no --delay.")
     text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if fields == "-" else fields
     try:
         job = cls.model_validate_json(text, by_name=True)
     except ValidationError as error:
         example = ", ".join(f'"{field}": ...' for field in cls.model_fields)
         raise click.UsageError(f"{explain(error)}.\n{cls.__name__} takes '{{{example}}}'") from None
+    log.addFilter(_is_not_shown_below)
     try:
-        receipt = job.dispatch_sync(**routing) if sync else job.dispatch(**routing)
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            receipt = job.dispatch_sync(**routing) if sync else job.dispatch(**routing)
     except SqsJobsError:
         raise
     except Exception as error:  # the job's own, on the sync connection
@@ -62,7 +76,15 @@ def dispatch(name: str, fields: str, sync: bool, as_json: bool, **routing: Any) 
         sys.exit(1)
     if as_json:
         return print_json(receipt._asdict())
-    say(f"{'Ran' if sync else receipt.status.capitalize()} {registry.name_of(cls)} {receipt.id}")
+    done = {"sync": "Ran", "null": "Dropped"}.get(connection, "Queued")
+    verb = done if receipt.status == "queued" else receipt.status.capitalize()
+    say(f"{verb} {registry.name_of(cls)} {receipt.id}")
+
+
+def _is_not_shown_below(record: logging.LogRecord) -> bool:
+    """A job's own error is printed once, when it reaches the command."""
+    error = record.exc_info[1] if record.exc_info else None
+    return isinstance(error, SqsJobsError) or not (error and hasattr(record, "sqsjobs"))
 
 
 def _describe(name: str, cls: type[Job]) -> dict[str, Any]:
@@ -88,4 +110,5 @@ def _find(name: str) -> type[Job]:
     short = {each.rpartition(".")[2]: each for each in known}
     near = found or [short[one] for one in get_close_matches(name.rpartition(".")[2], short, n=1)]
     hint = f"Did you mean {' or '.join(near)}?" if near else "See sqsjobs jobs."
-    raise click.UsageError(f"There is no single job named {name!r}. {hint}")
+    how_many = "more than one" if found else "no"
+    raise click.ClickException(f"There is {how_many} job named {name!r}. {hint}")

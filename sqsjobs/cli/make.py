@@ -31,10 +31,9 @@ def make(name: str, is_async: bool, app: str | None) -> None:
     name = "".join(word[:1].upper() + word[1:] for word in re.split(r"[\s_-]+", name.strip()))
     if not name.isidentifier() or keyword.iskeyword(name) or name == "Job":
         raise click.UsageError(f"{name!r} cannot name a class. Try something like SendInvoice.")
-    if app := chosen_app(app):
-        settings.configure(app=app)
-    module = (settings.current().app or ["jobs"])[0].removesuffix(".py").replace("/", ".")
-    path = _place(module.strip("."), name)
+    usual, app = settings.current().app, chosen_app(app)
+    module = (settings.read("app", app or "") or usual or ["jobs"])[0]
+    path = _place(module, name)
     before = path.read_text(encoding="utf-8") if path.exists() else ""
     if re.search(rf"^class {name}\b", before, re.MULTILINE):
         raise click.ClickException(f"{path} already has a class {name}. Choose another name.")
@@ -43,8 +42,9 @@ def make(name: str, is_async: bool, app: str | None) -> None:
     with path.open("a", encoding="utf-8") as file:
         file.write(lead + TEMPLATE.format(name=name, define="async def" if is_async else "def"))
     say(f"Wrote {name} in {path}.")
-    if not settings.current().app:
-        say(f"Put SQSJOBS_APP={module} in .env, and try it with: sqsjobs dev")
+    if not any(f"{module}.".startswith(f"{known}.") for known in usual):
+        wanted = ",".join([*usual, module])
+        say(f"Put SQSJOBS_APP={wanted} in .env, and try it with: sqsjobs dev")
 
 
 def _place(module: str, name: str) -> Path:
@@ -56,4 +56,10 @@ def _place(module: str, name: str) -> Path:
         return package.with_suffix(".py")
     package.mkdir(parents=True, exist_ok=True)
     (package / "__init__.py").touch()
-    return package / (re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower() + ".py")
+    return package / f"{_module_for(name)}.py"
+
+
+def _module_for(name: str) -> str:
+    module = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", name).lower()
+    is_taken = keyword.iskeyword(module) or settings.is_passed_over(module)
+    return f"job_{module}" if is_taken else module

@@ -62,6 +62,7 @@ def confirm(question: str) -> None:
     try:
         agreed = click.confirm(question, err=True)
     except click.Abort:
+        click.echo(err=True)
         raise click.ClickException("Nothing was done. Pass --yes to go ahead unasked.") from None
     if not agreed:
         raise click.Abort

@@ -1,10 +1,12 @@
 """A worker that is restarted, gracefully, whenever the code changes."""
 
+import asyncio
+import os
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import click
 
@@ -13,15 +15,26 @@ from sqsjobs.cli.output import say
 
 def start_worker(arguments: Sequence[str]) -> "subprocess.Popen[bytes]":
     # In a session of its own, so that a Ctrl-C reaches it once, through us.
-    command = [sys.executable, "-m", "sqsjobs", *arguments, "--brief-polls"]
+    command = [sys.executable, "-m", "sqsjobs", *arguments]
+    command += ["--brief-polls", "--parent", str(os.getpid())]
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
 
 
-def run_reloading(arguments: Sequence[str]) -> None:
+async def stop_with_parent(parent: int, worker: object) -> None:
+    """An orphan would go on taking jobs unseen, and running them with old code."""
+    while os.getppid() == parent:
+        await asyncio.sleep(0.5)
+    signal.raise_signal(signal.SIGTERM)
+
+
+def run_reloading(arguments: Sequence[str], flags: Mapping[str, object]) -> None:
+    """`flags` are the worker's arguments, parsed."""
     try:
         import watchfiles
     except ImportError:
-        raise click.ClickException("This needs sqsjobs's [dev] extra. Install that.") from None
+        problem = "This needs watchfiles. Install sqsjobs with its [dev] extra."
+        raise click.ClickException(problem) from None
+    has_end = any(flags[name] for name in ("once", "stop_when_empty", "max_jobs", "max_time"))
     worker, stopping = start_worker(arguments), threading.Event()
 
     def stop(number: int, frame: object) -> None:
@@ -46,7 +59,9 @@ def run_reloading(arguments: Sequence[str]) -> None:
             if not stopping.is_set():
                 worker, told = start_worker(arguments), False
         elif worker.poll() == 0:
-            return
+            if has_end or stopping.is_set():
+                return
+            worker = start_worker(arguments)  # after `sqsjobs restart`
         elif worker.returncode and not told:
             say("The worker has stopped. It will start again when you save.", err=True, dim=True)
             told = True

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from sqsjobs import settings
+from sqsjobs import connections, settings
 from sqsjobs.cli import options
 from sqsjobs.cli.options import DURATION, DURATIONS, SIZE, json_option, queues_option
 
@@ -36,6 +36,8 @@ COUNT = click.IntRange(1)
 @click.option("--schedule", is_flag=True, help="Also dispatch the scheduled jobs.")
 @click.option("--protect-task", is_flag=True, help="On ECS, hold off scale-in while jobs run.")
 @click.option("--brief-polls", is_flag=True, hidden=True)
+@click.option("--parent", type=int, hidden=True)
+@click.option("--on-moto", metavar="URL", hidden=True)
 @json_option
 @click.option("--app", metavar="MODULES", help="The modules that define your jobs.")
 def work(connection: str | None, app: str | None, reload: bool, **flags: Any) -> None:
@@ -43,18 +45,30 @@ def work(connection: str | None, app: str | None, reload: bool, **flags: Any) ->
     if reload:
         from sqsjobs.cli.reload import run_reloading
 
-        return run_reloading([word for word in sys.argv[1:] if word != "--reload"])
+        return run_reloading([word for word in sys.argv[1:] if word != "--reload"], flags)
     from sqsjobs.worker import start
 
     options.load_app(app)
     options.require_jobs()
     if connection:
-        settings.configure(connection=connection)
+        _use_connection(connection)
+    if flags["on_moto"]:
+        from sqsjobs.cli.local import provision_moto
+
+        flags["queues"] = provision_moto(flags["on_moto"], flags["queues"])
     start.work(_config(flags), _chores(flags))
 
 
+def _use_connection(name: str) -> None:
+    if "://" not in name and name.strip().lower() not in connections.BACKENDS:
+        raise click.UsageError(
+            "That is no connection (sqs, or a URL). If it is a queue, put --queue before it."
+        )
+    settings.configure(connection=name)
+
+
 def _config(flags: dict[str, Any]) -> Any:
-    from sqsjobs.options import check, queue_reference
+    from sqsjobs.options import check
     from sqsjobs.worker.config import Config, usable_cpus
 
     def given(*names: str) -> dict[str, Any]:
@@ -62,7 +76,6 @@ def _config(flags: dict[str, Any]) -> Any:
 
     try:
         defaults = check(given("tries", "backoff", "timeout"))
-        queues = flags["queues"] or (queue_reference(settings.current().queue, "SQSJOBS_QUEUE"),)
     except ValueError as error:
         raise click.UsageError(f"{error}.") from None
     if flags["lease"] is not None:
@@ -72,7 +85,7 @@ def _config(flags: dict[str, Any]) -> Any:
     if flags["once"]:
         flags |= {"max_jobs": 1, "stop_when_empty": True, "processes": 1}
     return Config(
-        queues=queues,
+        queues=flags["queues"] or (settings.current().queue,),
         processes=flags["processes"] or usable_cpus(),
         defaults=defaults,
         stop_when_empty=flags["stop_when_empty"],
@@ -83,7 +96,11 @@ def _config(flags: dict[str, Any]) -> Any:
 
 
 def _chores(flags: dict[str, Any]) -> list[Any]:
-    chores: list[Any] = []
+    chores: list[Any] = [] if flags["queues"] else [_mention_other_queues]
+    if flags["parent"]:
+        from sqsjobs.cli.reload import stop_with_parent
+
+        chores.append(partial(stop_with_parent, flags["parent"]))
     if flags["schedule"]:
         from sqsjobs.worker.scheduling import run_schedule
 
@@ -98,3 +115,13 @@ def _chores(flags: dict[str, Any]) -> list[Any]:
         address = {"host": flags["health_host"], "port": flags["health_port"]}
         chores.append(partial(serve_health, **address))
     return chores
+
+
+async def _mention_other_queues(worker: object) -> None:
+    from sqsjobs.core import registry
+    from sqsjobs.logs import log
+
+    usual, *others = registry.queues()
+    if others:
+        every = ",".join([usual, *others])
+        log.info("The app's jobs name other queues too. To take them all: --queue %s", every)

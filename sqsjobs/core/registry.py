@@ -95,7 +95,7 @@ def load_app() -> None:
     if os.environ.get("DJANGO_SETTINGS_MODULE"):
         pkgutil.resolve_name("sqsjobs.contrib.django.discovery:load")()
     for name in settings.current().app:
-        import_tree(name.removesuffix(".py").replace("/", ".").strip("."))
+        import_tree(name)
 
 
 def import_tree(name: str) -> None:
@@ -112,7 +112,7 @@ def import_tree(name: str) -> None:
             raise
         raise AppImportError(f"Importing {name} failed. Mend the error above.") from error
     for inner in pkgutil.iter_modules(getattr(module, "__path__", ())):
-        if inner.name not in ("__main__", "conftest", "tests") and inner.name[:5] != "test_":
+        if not settings.is_passed_over(inner.name):
             import_tree(f"{name}.{inner.name}")
 
 

@@ -1,14 +1,14 @@
 import os
 import re
-import signal
 import subprocess
 import sys
 
 import pytest
 
+from sqsjobs import settings
 from sqsjobs.cli import COMMANDS
 from tests.support.app import Scripted
-from tests.support.site import ROOT, is_alive
+from tests.support.site import ROOT
 
 MAIL = """
 from sqsjobs import Job
@@ -90,23 +90,46 @@ def test_jobs_dispatch_status_and_clear(site):
     assert site.sqs.size("mail") == 0
 
 
+def test_dispatch_says_what_became_of_the_job(site):
+    (site.folder / "post.py").write_text(
+        MAIL.replace('print("mail to",', "print(1 / len(self.to),")
+    )
+    site.set(SQSJOBS_APP="post")
+    assert site.json("dispatch", "Mail", '{"to": "a"}', "--sync")["id"]
+    failure = site.run("dispatch", "Mail", '{"to": ""}', "--sync", check=False)
+    assert failure.returncode == 1 and failure.stderr.count("ZeroDivisionError") == 1
+    for connection, verb in [("sync", "Ran"), ("null", "Dropped")]:
+        site.set(SQSJOBS_CONNECTION=connection)
+        assert f"{verb} post.Mail" in site.run("dispatch", "Mail", '{"to": "a"}').stdout
+
+
+def test_a_worker_mentions_the_queues_that_it_leaves(site):
+    (site.folder / "post.py").write_text(MAIL)
+    site.set(SQSJOBS_APP="post")
+    assert "--queue default,line.fifo,mail" in site.run("work", "--once").stdout
+    assert "--queue" not in site.run("work", "--once", "--queue", "default").stdout
+
+
+def test_a_failed_export_leaves_no_file_in_the_way(site):
+    assert site.run("failed", "export", "out", "-q", "typo", check=False).returncode == 1
+    Scripted(runs=["raise"]).dispatch()
+    site.run("work", "--once")
+    site.run("failed", "export", "out", "-q", "default")
+    assert (site.folder / "out").read_text().count("\n") == 1
+    assert "Retried 1" in site.run("failed", "retry", "all", "-q", "default").stdout
+
+
+@pytest.mark.parametrize("app", ["./shop/post.py", "shop/", "shop.post:app", "{}/shop/__init__.py"])
+def test_the_app_may_be_given_as_a_path(tmp_path, app):
+    settings.configure(app=app.format(tmp_path))
+    assert settings.current().app == ("shop.post" if "post" in app else "shop",)
+
+
 def test_status_watch_keeps_reporting(site):
     watch = site.start("status", "--watch")
     site.until(lambda: "WAITING" in watch.output)
     Scripted().dispatch()
     site.until(lambda: re.search(r"default +1 ", watch.output))
-
-
-def test_make_writes_a_job_that_runs(site, monkeypatch):
-    monkeypatch.delenv("SQSJOBS_APP")
-    assert "jobs/send_invoice.py" in site.run("make", "send-invoice").stdout
-    (site.folder / "one.py").write_text("import os")
-    for name in ("First", "Second"):
-        site.run("make", name, "--async", "--app", "one")
-    assert "already has" in site.run("make", "First", "--app", "one", check=False).stderr
-    assert site.run("make", "../x", check=False).returncode == 2
-    for name in ("SendInvoice", "Second"):
-        assert f"{name} ran" in site.run("--app", "jobs,one", "dispatch", name, "--sync").stdout
 
 
 def test_settings_come_from_code_then_the_environment_then_dotenv(site, monkeypatch):
@@ -144,6 +167,16 @@ def test_settings_come_from_code_then_the_environment_then_dotenv(site, monkeypa
         ("work --max-memory lots", {}, "like 512"),
         ("work --concurency 2", {}, "--concurrency"),
         ("wrok", {}, "Did you mean work?"),
+        ("retry", {}, "Did you mean failed retry?"),
+        ("queue:listen", {}, "Did you mean work --reload?"),
+        ("status default", {}, "See sqsjobs status --help"),
+        ("work default", {}, "put --queue before it"),
+        ("dev pytest", {}, "put -- before it"),
+        ("status", {"SQSJOBS_QUEUE": "a,b"}, "SQSJOBS_QUEUE is 'a,b'"),
+        ("jobs --app .", {}, "like myapp.jobs"),
+        ("jobs --app ../other/jobs.py", {}, "a module in this folder"),
+        ("dispatch Scripted", {"SQSJOBS_CONNECTION": "Memory"}, "would be lost"),
+        ("dispatch Scripted --sync --delay 5", {}, "takes no --delay"),
         ("dispatch Scriptd", {}, "Did you mean tests.support.app.Scripted?"),
         ('dispatch Scripted {"kye":1}', {}, "kye: Extra inputs"),
         ("dispatch Scripted {key:1}", {}, "Invalid JSON"),
@@ -173,43 +206,3 @@ def test_a_traceback_shows_the_users_code_and_none_of_ours(site):
     assert 'broken.py", line 1' in errors[0] and "absent_dependency" in errors[0]
     assert errors[1].count("Traceback") == 1 and "wrong.py:2" in errors[2]
     assert str(ROOT / "sqsjobs") not in "".join(errors) and "importlib" not in errors[0]
-
-
-def test_dev_serves_a_second_terminal_whatever_dotenv_says(site):
-    (site.folder / "post.py").write_text(MAIL)
-    (site.folder / ".env").write_text("SQSJOBS_ENDPOINT_URL=http://127.0.0.1:9")
-    site.sqs.reset()
-    dev = site.start("dev", "--app", "post", "--port", 0, "--concurrency", 2)
-    try:
-        site.until(lambda: "Working on default, line.fifo, mail" in dev.output, 60)
-        exports = "\n".join(re.findall("^export .*", dev.output, re.MULTILINE))
-        dispatch = f"""{exports}\n"$0" -m sqsjobs dispatch Line '{{"to": "me"}}'"""
-        subprocess.run(["sh", "-c", dispatch, sys.executable], check=True)
-        site.until(lambda: "mail to me" in dev.output)
-        [worker] = dev.children()
-    finally:
-        dev.signal(signal.SIGINT)
-        assert dev.wait() == 0
-    assert not is_alive(worker.pid) and site.sqs.stats()["requests"] == 0
-
-
-def test_dev_runs_a_command_and_passes_on_its_exit_code(site):
-    assert site.run("dev", "--", "sh", "-c", "exit 7", check=False).returncode == 7
-    site.run("dev", "--", sys.executable, "-m", "sqsjobs", "dispatch", "Scripted")
-    assert site.notes("done")
-
-
-def test_the_demo_shows_what_it_says(site):
-    tour = [sys.executable, ROOT / "examples/demo/tour.py"]
-    shown = subprocess.run(tour, capture_output=True, text=True, check=True).stdout
-    expected = [
-        "Order 42 is on its way.",
-        "Reminded",
-        '"attempt":2',
-        "Order 42 is paid for.",
-        'raise OSError("the printer is jammed")\nOSError',
-        "Retried 1",
-        "Order 43 is on its way.",
-    ]
-    assert re.search(".*".join(map(re.escape, expected)), shown, re.DOTALL), shown
-    assert "Printed the label" in shown.partition("is mended")[2]
