@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from sqsjobs import connections, settings
 from sqsjobs.connections.base import is_fifo
+from sqsjobs.connections.batches import SENDERS
 from sqsjobs.core import send
 from sqsjobs.core.bulk import WINDOW_JOBS
-from sqsjobs.core.courier import SENDERS, Courier, Letter
+from sqsjobs.core.courier import Courier, Letter
 from sqsjobs.core.send import Parcel
-from sqsjobs.errors import DispatchError
+from sqsjobs.errors import DispatchError, SqsJobsError
 
 Line = tuple[str, str | None]
 """A queue and a group. On a FIFO queue, nothing may overtake an earlier job of its line."""
@@ -20,6 +21,11 @@ Line = tuple[str, str | None]
 class Deferred(NamedTuple):
     parcel: Parcel
     send: Callable[[], object]
+
+    def accept(self) -> None:
+        """Call it on taking the dispatch over. By the commit, the job's rows may have changed."""
+        for feature in self.parcel.features:
+            feature.on_deferred(self.parcel)
 
     @property
     def is_real(self) -> bool:
@@ -86,7 +92,7 @@ def _send_window(
             if send.admit(parcel):
                 entry = send.outgoing(parcel.queue, parcel.envelope, parcel.deduplication_id)
                 letters[index] = Letter(parcel.connection, parcel.queue, entry)
-        except Exception as refusal:  # the store's, or that of the job's own unique_key()
+        except SqsJobsError as refusal:
             errors[index] = refusal
             if is_fifo(parcel.queue):
                 broken[line] = refusal

@@ -11,18 +11,17 @@ from typing import Any, NamedTuple
 from sqsjobs import connections
 from sqsjobs.connections.base import is_fifo, short_name
 from sqsjobs.contrib.deferred import Line, send_all
-from sqsjobs.core import codec, features, packing, registry
+from sqsjobs.core import features, packing, registry
 from sqsjobs.core.send import Parcel
 from sqsjobs.envelope import Envelope
 from sqsjobs.errors import (
     ConfigurationError,
-    ModelMissing,
-    PayloadError,
     ServiceError,
     SqsJobsError,
     UnknownJob,
     UnreadableMessage,
 )
+from sqsjobs.job import Job
 from sqsjobs.logs import log
 
 TABLE = "sqsjobs_outbox"
@@ -141,15 +140,12 @@ class Relay:
 def _parcel(row: Row, envelope: Envelope) -> Parcel:
     if not (cls := registry.find(envelope.job)):
         raise UnknownJob(f"The relay knows no job named {envelope.job}. Deploy it here too.")
-    options, job = registry.options_of(cls), cls.model_construct()
+    options, job = registry.options_of(cls), Job.model_construct()  # the fields stay unread
     connection = connections.get(options.connection)
     if not connection.shared:
         raise ConfigurationError("No worker reads this connection. Check SQSJOBS_CONNECTION.")
-    if options.unique_for or options.debounce:  # only their keys need the fields
-        try:
-            job = codec.decode(cls, packing.unpack(envelope, connection))
-        except (ModelMissing, PayloadError):  # what becomes of it is for the worker to say
-            options = options._replace(unique_for=None, debounce=None)
+    if not {"unique", "debounce"} & set(envelope.uses or ()):  # it was neither at dispatch
+        options = options._replace(unique_for=None, debounce=None)
     envelope = packing.keep_objects(envelope, connection)
     # The same at each try, so that a FIFO queue drops what a killed relay had already sent.
     token = row.deduplication_id or envelope.id

@@ -1,8 +1,12 @@
 """The real worker and the commands, on SQLite, PostgreSQL and Redis."""
 
+import json
+
 import pytest
+from click.testing import CliRunner
 
 from sqsjobs import connections, dispatch_many, stores
+from sqsjobs.cli import cli
 from sqsjobs.errors import ConfigurationError, QueueNotFound, Unavailable
 from tests.backends.servers import KINDS, drop_connections, redis_client, sql
 from tests.support.app import Eager, Scripted
@@ -22,6 +26,13 @@ def url(request, site, empty):
     assert site.sqs.stats()["calls"] == {}
 
 
+def command(*words):
+    """In this process, which is quicker."""
+    done = CliRunner().invoke(cli, [*words, "--queue", "default"], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
 def counts(queue="default"):
     info = connections.get().describe(queue)
     return info.visible, info.in_flight, info.delayed
@@ -37,12 +48,12 @@ def test_jobs_run_retry_fail_and_are_listed_retried_and_forgotten(site, url):
     assert site.noted("done", key="flaky") and site.notes(key="later") == []
     listed = {each["id"]: each["error"] for each in site.json("failed", "list")}
     assert listed == {mended: "ValueError: it broke", hopeless: "ManuallyFailed: gave up"}
-    assert "it broke" in site.run("failed", "show", mended).stdout
-    site.run("failed", "retry", mended)
+    assert "it broke" in command("failed", "show", mended)
+    command("failed", "retry", mended)
     site.noted("done", key="mended")
-    site.run("failed", "forget", "--error", "gave up", "--yes")
+    command("failed", "forget", "--error", "gave up", "--yes")
     assert worker.stop() == 0
-    [status] = site.json("status")
+    [status] = json.loads(command("status", "--json"))
     assert [status[name] for name in ("waiting", "running", "delayed", "failed")] == [0, 0, 1, 0]
 
 

@@ -1,5 +1,6 @@
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from types import SimpleNamespace
 
 import django
@@ -11,12 +12,31 @@ from django.db import connections, transaction
 from sqlalchemy.orm import sessionmaker
 
 from sqsjobs.contrib.sqlalchemy import unwatch, watch
+from sqsjobs.core import registry
 from tests.backends.servers import empty, started  # noqa: F401
 from tests.integrations import mapped
 from tests.integrations.library import settings as library
 
 settings.configure(**{name: value for name, value in vars(library).items() if name.isupper()})
 django.setup()
+
+
+def unregister():
+    ours = [name for name in registry._classes if name.startswith("tests.integrations.")]
+    return {name: registry._classes.pop(name) for name in ours}
+
+
+for module in ("library.jobs", "library.tasks", "once"):
+    import_module(f"tests.integrations.{module}")
+JOBS = unregister()
+
+
+@pytest.fixture(autouse=True)
+def registered(fresh_state):
+    """These apps' jobs, and so their queues, are unknown to the tests of other folders."""
+    registry._classes.update(JOBS)
+    yield
+    unregister()
 
 
 @pytest.fixture

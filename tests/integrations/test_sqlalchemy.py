@@ -112,6 +112,21 @@ def test_the_session_used_last_is_the_one_waited_for(Session, show, jobs):
     assert caught(jobs) == ["inner", "outer"]
 
 
+def test_the_connection_is_back_in_the_pool_before_the_jobs_are_sent(engine, Session, watching):
+    scoped, seen = watching(orm.scoped_session(Session)), []
+
+    class Count(Scripted):
+        connection = "sync"
+
+        def handle(self):
+            seen.extend([engine.pool.checkedout(), scoped.query(Show).count()])
+
+    scoped.add(Show())
+    Count().dispatch()
+    scoped.commit()
+    assert seen == [0, 1]
+
+
 def test_what_can_be_watched(engine, watching, jobs):
     def status(session):
         with session.begin():

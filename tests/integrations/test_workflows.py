@@ -7,6 +7,7 @@ from sqlalchemy.orm import scoped_session
 
 import sqsjobs.aws_lambda
 from sqsjobs import DispatchError, batch, chain
+from sqsjobs.errors import ConfigurationError
 from tests.backends.servers import sql
 from tests.integrations.helpers import caught, queued, rolled_back
 from tests.integrations.mapped import Show
@@ -49,14 +50,23 @@ def test_a_send_that_fails_at_the_commit_leaves_no_lock(orm, site):
     assert Once(key=orm.name).dispatch().status == "queued"
 
 
-def test_a_unique_key_may_read_a_row_that_the_commit_expires(orm, jobs, monkeypatch):
+def test_a_unique_key_is_read_from_the_row_as_it_was_at_dispatch(orm, jobs, monkeypatch):
     with orm.atomic():
         job = orm.job_for_new_row("key")
         monkeypatch.setattr(type(job), "unique_for", 60)
         monkeypatch.setattr(type(job), "unique_key", lambda it: next(iter(it))[1].title)
         job.dispatch()
+        next(iter(job))[1].title = "changed"
         orm.job_for_new_row("key").dispatch()
     assert len(jobs.dispatches) == 1
+
+
+def test_debounce_on_a_fifo_queue_is_refused_at_dispatch(orm, jobs):
+    class Debounced(Scripted):
+        debounce = 5
+
+    with orm.atomic(), pytest.raises(ConfigurationError, match="FIFO"):
+        Debounced().dispatch(queue="line.fifo")
 
 
 def test_chains_and_batches_wait_for_the_commit(orm, jobs):

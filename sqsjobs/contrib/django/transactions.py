@@ -39,6 +39,7 @@ def hold(deferred: Deferred) -> bool:
     opened = connections.all(initialized_only=True)
     if not (waited_for := [each for each in opened if _in_transaction(each, deferred.is_real)]):
         return False
+    deferred.accept()
     aliases = {connection.alias for connection in waited_for}
     if deferred.is_for_outbox:
         if not apps.is_installed("sqsjobs.contrib.django"):

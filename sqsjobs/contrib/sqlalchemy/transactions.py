@@ -52,7 +52,6 @@ class _Transaction:
         self.marks: list[tuple[int, int, int]] = []
         self.released = self.committed = self.rolled_back = False
         self.lock = threading.Lock()  # a background task's dispatch may race with the commit
-        self.error: BaseException | None = None
 
 
 _by_connection: WeakKeyDictionary[sa.Connection, _Transaction] = WeakKeyDictionary()
@@ -96,6 +95,7 @@ def hold(deferred: Deferred) -> bool:
     """False if there is no transaction to wait for."""
     for session in sessions():
         if (state := session.info.get(_STATE)) and has_work(session):
+            deferred.accept()
             with state.lock:
                 if not state.committed:
                     _hold(deferred, state)
@@ -197,12 +197,6 @@ def _committed(session: Session) -> None:
         return
     with state.lock:
         state.committed = True
-    # Now, while the rows are not yet expired. An error raised from here would wedge the session.
-    if waiting := state.held + [deferred for deferred, _ in state.rows[state.written :]]:
-        try:
-            off_loop(lambda: release(waiting))
-        except BaseException as error:
-            state.error = error
 
 
 @listens_for(Session, "after_rollback")
@@ -223,9 +217,8 @@ def _ended(session: Session, transaction: SessionTransaction) -> None:
         state.released = False
     elif transaction.parent is None:
         del session.info[_STATE]
-        if state.error:
-            raise state.error
-        if not (state.committed or state.rolled_back) and (
-            count := len([*state.held, *state.rows])
-        ):
-            log.warning("A session was closed with no commit, so %d job(s) were not sent.", count)
+        waiting = state.held + [deferred for deferred, _ in state.rows[state.written :]]
+        if waiting and state.committed:  # an error from `after_commit` would wedge the session
+            off_loop(lambda: release(waiting))
+        elif waiting and not state.rolled_back:
+            log.warning("A session was closed with no commit: %d job(s) not sent.", len(waiting))
