@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
 
 from sqsjobs.errors import UnreadableMessage
 
@@ -90,9 +91,15 @@ _PROGRESS = (
 
 
 def explain(error: ValidationError) -> str:
-    """What is wrong with which fields, without their values."""
-    problems = error.errors(include_input=False, include_url=False)[:5]
-    return "; ".join(
-        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
-        for problem in problems
-    )
+    """What is wrong with which fields. It goes into logs, so it quotes nothing of their values."""
+    return "; ".join(map(_problem, error.errors(include_input=False, include_url=False)[:5]))
+
+
+def _problem(problem: ErrorDetails) -> str:
+    # Below a field, a step of the path may be a dict's key. That of a missing field cannot be.
+    path, text = problem["loc"], problem["msg"]
+    shown = (0, len(path) - 1) if problem["type"] == "missing" else (0,)
+    steps = [str(step) if place in shown else "*" for place, step in enumerate(path)]
+    if problem["type"] == "union_tag_invalid":
+        text = f"Its tag should be one of {problem['ctx']['expected_tags']}"
+    return f"{'.'.join(steps)}: {text}".removeprefix(": ")

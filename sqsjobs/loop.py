@@ -7,13 +7,15 @@ nothing that it or a middleware does can block the loop.
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.once import once_per_process
+
+Work = TypeVar("Work", Future[Any], asyncio.Task[Any])
 
 _THREAD_NAME = "sqsjobs-loop"
 _call: ContextVar["Call"] = ContextVar("call")
@@ -28,7 +30,7 @@ class Call:
                 "An async job cannot wait for another one without `await`. "
                 "Use `await job.adispatch()` or `await asyncio.to_thread(job.dispatch_sync)`."
             )
-        self.threads: set[Future[Any]] = set()  # its `to_thread` calls that are still running
+        self.begun: set[Future[Any] | asyncio.Task[Any]] = set()  # its tasks and executor calls
         self._error: BaseException | None = None
         self._running = threading.Lock()
         self._running.acquire()
@@ -37,8 +39,13 @@ class Call:
 
     def wait(self) -> None:
         self._running.acquire()
-        if self._error:
+        if self._error is not None:
             raise self._error
+
+    @property
+    def lives_on(self) -> bool:
+        """Whether work that it began is still going. Cancelling it does not stop all of that."""
+        return not all(work.done() for work in self.begun.copy())
 
     def cancel(self, then: Callable[[], None]) -> None:
         def cancel_now() -> None:
@@ -61,21 +68,33 @@ class Call:
             self._running.release()
 
 
-class _Threads(ThreadPoolExecutor):
-    """Notes whose work it runs, since cancelling a task does not stop the task's threads."""
+class _Loop(asyncio.SelectorEventLoop):
+    """Notes which call began each task, and each piece of work in an executor."""
 
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future = super().submit(function, *args, **kwargs)
-        if call := _call.get(None):
-            call.threads.add(future)
-            future.add_done_callback(call.threads.discard)
-        return future
+    def __init__(self) -> None:
+        super().__init__()
+        self._threads = ThreadPoolExecutor(max_workers=256)
+
+    def set_default_executor(self, executor: Any) -> None:
+        self._threads = executor
+
+    def create_task(self, *arguments: Any, **options: Any) -> asyncio.Task[Any]:
+        return _noted(super().create_task(*arguments, **options))
+
+    def run_in_executor(self, executor: Executor | None, *call: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        return asyncio.wrap_future(_noted((executor or self._threads).submit(*call)), loop=self)
+
+
+def _noted(work: Work) -> Work:
+    if call := _call.get(None):
+        call.begun.add(work)
+        work.add_done_callback(call.begun.discard)
+    return work
 
 
 @once_per_process
 def _start_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    loop.set_default_executor(_Threads(max_workers=256))
+    loop = _Loop()
 
     def run() -> None:
         while True:

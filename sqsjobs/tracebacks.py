@@ -19,7 +19,10 @@ def users_frames(error: BaseException) -> TracebackType | None:
 
 
 def format_traceback(error: BaseException, size: int = LONGEST) -> str:
-    lines = traceback.format_exception(type(error), error, users_frames(error))
+    try:
+        lines = traceback.format_exception(type(error), error, users_frames(error))
+    except Exception:  # its `__getattr__` raised, or its cause's
+        lines = [*traceback.format_tb(users_frames(error)), type(error).__name__]
     return _shorten("".join(lines), size)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from sqsjobs import connections, settings
 from sqsjobs.aws_lambda import executors
-from sqsjobs.connections.base import BATCH, Message, Refusals, is_fifo
-from sqsjobs.connections.batches import insist
+from sqsjobs.connections.base import Message, Refusals, is_fifo
+from sqsjobs.connections.batches import SENDERS, in_batches
 from sqsjobs.core import registry
 from sqsjobs.core.process import must_run_alone
 from sqsjobs.core.settle import Disposition, hand_back_as_copy, needs_copy
@@ -112,19 +112,19 @@ class Invocation:
         if unrun:
             from concurrent.futures import ThreadPoolExecutor
 
-            with ThreadPoolExecutor(16) as pool:
+            with ThreadPoolExecutor(SENDERS) as pool:
                 list(pool.map(lambda record: _hand_back(record, partial_batch), unrun))
         kept = {record: record.disposition for record in self._records if not _is_over(record)}
         if not kept:
             return []
         connection = connections.get()
         hidden = {r.message: (r.message.handle, d.hide_for) for r, d in kept.items() if d}
-        _in_batches(connection.hide, hidden.items())
+        _by_queue(connection.hide, hidden.items())
         troubles = [each.trouble for each in kept.values() if each and each.trouble]
         if partial_batch and not troubles:
             return [record.message for record in kept]
         over = [record.message for record in self._records if _is_over(record)]
-        _in_batches(connection.delete, ((message, message.handle) for message in over))
+        _by_queue(connection.delete, ((message, message.handle) for message in over))
         raise UnfinishedJobs(
             f"{len(kept)} of {len(self._records)} message(s) stay on the queue. "
             + (troubles[0] if troubles else "SQSJOBS_PARTIAL_BATCH would spare this error.")
@@ -147,13 +147,12 @@ def _hand_back(record: Record, partial_batch: bool) -> None:
             record.disposition = hand_back_as_copy(message, connection, record.checkpoint)
 
 
-def _in_batches(
+def _by_queue(
     call: Callable[[str, Sequence[Any]], Refusals], entries: Iterable[tuple[Message, Any]]
 ) -> None:
     by_queue = defaultdict(list)
     for message, entry in entries:
         by_queue[message.queue].append(entry)
     for queue, all_entries in by_queue.items():
-        for start in range(0, len(all_entries), BATCH):
-            for error in insist(call, queue, all_entries[start : start + BATCH]).values():
-                log.warning("%s", error)
+        for error in in_batches(call, queue, all_entries).values():
+            log.warning("%s", error)

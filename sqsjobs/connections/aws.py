@@ -23,7 +23,8 @@ from sqsjobs.errors import (
 )
 from sqsjobs.once import once_per_process
 
-_PASSING = ("Throttl", "LimitExceeded", "OverLimit", "SlowDown", "ThroughputExceeded", "Timeout")
+_BUSY = ("Throttl", "LimitExceeded", "OverLimit", "SlowDown", "ThroughputExceeded")
+_PASSING = (*_BUSY, "Timeout", "TransactionInProgress", "ConditionalRequestConflict")
 _CREDENTIALS = ("ExpiredToken", "RequestExpired", "InvalidClientTokenId", "UnrecognizedClient")
 _SIGNATURE = ("SignatureDoesNotMatch", "InvalidSignature", "InvalidSecurity", "InvalidAccessKeyId")
 
@@ -95,6 +96,10 @@ def translated(action: str, subject: str) -> Iterator[None]:
         raise refusal(action, subject, code, text, passing) from None
     except exceptions.BotoCoreError as error:
         raise _unanswered(action, subject, error) from None
+    except RuntimeError as error:
+        if "credentials are still expired" not in str(error):  # botocore has no class for this
+            raise
+        raise Unavailable(f"{action} on {subject} failed: {error} Renew them.") from None
 
 
 def refusal(action: str, subject: str, code: str, text: str, passing: bool) -> ServiceError:
@@ -102,6 +107,11 @@ def refusal(action: str, subject: str, code: str, text: str, passing: bool) -> S
         return QueueNotFound(f"The queue {subject} does not exist.")
     if code.startswith("AccessDenied") or code == "403":
         return AccessDenied(f"AWS denied {action} on {subject}. Allow it in this role's policy.")
+    if code.lower().startswith(("kms.accessdenied", "kmsaccessdenied")):
+        return AccessDenied(
+            f"AWS denied the use of the KMS key of {subject}. "
+            "Allow kms:Decrypt and kms:GenerateDataKey on it in this role's policy."
+        )
     said = f"{action} on {subject} failed: {code}: {text}"
     if code.startswith(_CREDENTIALS + _SIGNATURE):
         return Unavailable(f"{said} Check or renew the AWS credentials.")

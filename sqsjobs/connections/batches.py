@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from sqsjobs.connections.base import Refusals
+from sqsjobs.connections.base import BATCH, Connection, Outgoing, Refusals
 from sqsjobs.errors import ServiceError, Unavailable
 
 T = TypeVar("T")
 
 ATTEMPTS = 6
+SENDERS = 16  # calls at once
 
 
 def insist(
@@ -31,3 +32,24 @@ def insist(
         if not (pending := [index for index in pending if type(errors.get(index)) is Unavailable]):
             break
     return errors
+
+
+def send_one(connection: Connection, queue: str, entry: Outgoing) -> None:
+    for refusal in insist(connection.send, queue, [entry]).values():
+        raise refusal
+
+
+def in_batches(
+    call: Callable[[str, Sequence[T]], Refusals], queue: str, entries: Sequence[T]
+) -> Refusals:
+    """`insist` for any number of entries, several batches at once."""
+
+    def one(start: int) -> Refusals:
+        refused = insist(call, queue, entries[start : start + BATCH])
+        return {start + index: error for index, error in refused.items()}
+
+    from concurrent.futures import ThreadPoolExecutor  # a Lambda cold start does without
+
+    with ThreadPoolExecutor(SENDERS) as pool:
+        results = pool.map(one, range(0, len(entries), BATCH))
+        return {index: error for refused in results for index, error in refused.items()}

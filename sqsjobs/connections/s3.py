@@ -4,6 +4,7 @@ Nothing here deletes an object, since a duplicate or a failed record may still p
 bucket's lifecycle rule does, well after the last message that touched it has expired.
 """
 
+from contextlib import closing
 from typing import Any
 
 from sqsjobs.connections import aws
@@ -22,8 +23,11 @@ class S3Bucket:
 
     def get(self, key: str, max_bytes: int) -> bytes | None:
         found = self._call("GetObject", "get_object", Key=FOLDER + key)
-        with aws.translated("s3:GetObject", self.name):
-            return found["Body"].read(max_bytes) if found else None
+        if not found:
+            return None
+        with aws.translated("s3:GetObject", self.name), closing(found["Body"]) as body:
+            # botocore checks length and checksum only when it reads to the end.
+            return bytes(body.read(max_bytes if found["ContentLength"] > max_bytes else None))
 
     def touch(self, key: str) -> None:
         # A copy onto itself restarts the object's age.

@@ -207,7 +207,8 @@ def _token(text: str) -> str:
 
 
 def _region(queue: str) -> str | None:
-    found = _REGION.search(queue) if ":" in queue else None
+    # Not in a URL's last part: `my-queue-1.fifo` looks like a region.
+    found = _REGION.search(queue.rpartition("/")[0] or queue) if ":" in queue else None
     return found[1] if found else None
 
 

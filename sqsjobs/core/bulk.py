@@ -9,8 +9,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from sqsjobs.connections.base import MAX_BYTES
+from sqsjobs.connections.batches import SENDERS
 from sqsjobs.core import send
-from sqsjobs.core.courier import SENDERS, Courier, Letter
+from sqsjobs.core.courier import Courier, Letter
 from sqsjobs.core.send import Parcel, Routing
 from sqsjobs.errors import DispatchError, SqsJobsError
 

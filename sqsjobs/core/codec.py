@@ -26,6 +26,10 @@ Context = dict[str, dict[Any, Any]]
 """pydantic's context. Under "sqsjobs" a field type may leave notes for itself while it is dumped;
 it finds them when the dump is read back at dispatch, and finds none in the worker."""
 
+Unset = dict[str, list[str]]
+"""By the path of each nested model, the fields that it was not given. `exclude_unset` needs it."""
+
+UNSET = "$unset"
 MAX_DEPTH = 64
 _PLAIN = frozenset({str, int, bool, type(None)})
 _FAITHFULLY: dict[str, Any] = {"by_alias": False, "round_trip": True, "warnings": False}
@@ -41,8 +45,9 @@ def encode(job: J) -> tuple[Data, J]:
             context: Context = {"sqsjobs": {}}
             data = dump(job, context)
             copy = decode(type(job), data, context)
-            _compare(job, copy, "", 0)
-            return data, copy
+            unset: Unset = {}
+            _compare(job, copy, "", 0, unset)
+            return (data | {UNSET: unset} if unset else data), copy
         except (ValueError, TypeError, RecursionError) as error:
             problem = error
     raise PayloadError(f"{type(job).__name__} cannot be dispatched: {problem}")
@@ -50,9 +55,10 @@ def encode(job: J) -> tuple[Data, J]:
 
 def decode(cls: type[J], data: Data, context: Context | None = None) -> J:
     """Fields that the class does not know are left out: a newer or older deploy sent them."""
-    fields = cls.__pydantic_fields__
-    if not data.keys() <= fields.keys() and cls.model_config.get("extra") != "allow":
-        data = {name: value for name, value in data.items() if name in fields}
+    fields, unset = cls.__pydantic_fields__, None
+    if not data.keys() <= fields.keys():
+        known = data.keys() - {UNSET} if cls.model_config.get("extra") == "allow" else fields
+        data, unset = {name: data[name] for name in data if name in known}, data.get(UNSET)
     text = to_json(data)
     validator = cls.__pydantic_validator__
     job: J
@@ -68,7 +74,17 @@ def decode(cls: type[J], data: Data, context: Context | None = None) -> J:
             job = validator.validate_json(text, **how)
     except ValidationError as error:
         raise PayloadError(explain(error)) from None
+    if isinstance(unset, dict):
+        _mark_unset(job, "", unset)
     return job
+
+
+def _mark_unset(value: Any, path: str, unset: Unset) -> None:
+    if isinstance(value, BaseModel) and isinstance(names := unset.get(path), list):
+        value.model_fields_set.difference_update(map(str, names))
+    for key, part in (_parts(value) or {}).items():
+        if type(part) not in _PLAIN:
+            _mark_unset(part, f"{path}.{key}" if path else key, unset)
 
 
 def _dump_plainly(job: Job, context: Context) -> Data:
@@ -142,8 +158,11 @@ def _check_depth(value: Any, field: str, depth: int) -> None:
         _check_depth(part, field, depth + 1)
 
 
-def _compare(sent: Any, back: Any, path: str, depth: int) -> None:
-    """Raise PayloadError, naming the path, unless the two are the same in type and value."""
+def _compare(sent: Any, back: Any, path: str, depth: int, unset: Unset) -> None:
+    """Raise PayloadError, naming the path, unless the two are the same in type and value.
+
+    Which fields a nested model was given does not show in JSON, so that is noted in `unset`.
+    """
     if sent is back:
         return
     if type(sent) is not type(back):
@@ -161,10 +180,14 @@ def _compare(sent: Any, back: Any, path: str, depth: int) -> None:
         raise PayloadError(f"{path} is nested more than {MAX_DEPTH} deep. Flatten it.")
     if ours.keys() != theirs.keys():
         raise PayloadError(f"{path} would come back with other keys or items. {_ADVICE}")
+    is_nested_model = depth and isinstance(sent, BaseModel)
+    if is_nested_model and (not_given := back.model_fields_set - sent.model_fields_set):
+        back.model_fields_set.difference_update(not_given)
+        unset[path] = sorted(not_given)
     for key, part in ours.items():
         other = theirs[key]
         if not (type(part) in _PLAIN and type(part) is type(other) and part == other):
-            _compare(part, other, f"{path}.{key}" if path else key, depth + 1)
+            _compare(part, other, f"{path}.{key}" if path else key, depth + 1, unset)
 
 
 def _same(sent: Any, back: Any) -> bool:

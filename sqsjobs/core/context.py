@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json, to_json
@@ -55,12 +57,12 @@ class CurrentJob:
     def checkpoint(self) -> Any:
         """What `save` was last given, in this run or an earlier one; else None."""
         if not self._restored:
-            with suppress(StoreMissing):
+            with _if_possible():
                 stored = stores.get("A checkpoint").read(self._key)
                 if stored and stored[0] >= (self.delivery.envelope.checkpoint or (0,))[0]:
                     self._keep((stored[0], stored[1]))
             self._restored = True
-        return (self.delivery.envelope.checkpoint or (0, None))[1]
+        return deepcopy((self.delivery.envelope.checkpoint or (0, None))[1])
 
     def save(self, value: Any) -> None:
         """Keep up to 16 KiB of JSON for the next run. With a store it outlives a crash too."""
@@ -77,12 +79,8 @@ class CurrentJob:
         self._keep(checkpoint := (clock.now(), copy))
         self._restored = True
         self.delivery.watch.saved(checkpoint)
-        try:
+        with _if_possible():
             stores.get("A checkpoint").put(self._key, checkpoint, CHECKPOINT_TTL)
-        except StoreMissing:
-            pass
-        except ServiceError as error:
-            log.warning("This checkpoint will not outlive a crash: %s", error)
 
     @property
     def _key(self) -> tuple[str, str]:
@@ -90,6 +88,17 @@ class CurrentJob:
 
     def _keep(self, checkpoint: tuple[float, Any]) -> None:
         self.delivery.envelope = self.delivery.envelope.but(checkpoint=checkpoint)
+
+
+@contextmanager
+def _if_possible() -> Iterator[None]:
+    """The message carries the checkpoint too, so the store's trouble is not the job's failure."""
+    try:
+        yield
+    except StoreMissing:
+        pass
+    except ServiceError as error:
+        log.warning("This job's checkpoint does not outlive a crash. %s", error)
 
 
 def current_job() -> CurrentJob:

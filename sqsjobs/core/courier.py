@@ -6,10 +6,8 @@ from concurrent.futures import Executor
 from typing import NamedTuple
 
 from sqsjobs.connections.base import BATCH, MAX_BYTES, Connection, Outgoing, is_fifo
-from sqsjobs.connections.batches import insist
+from sqsjobs.connections.batches import SENDERS, insist
 from sqsjobs.errors import ServiceError, SqsJobsError
-
-SENDERS = 16
 
 
 class Letter(NamedTuple):

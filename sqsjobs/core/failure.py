@@ -5,7 +5,7 @@ from uuid import uuid4
 
 from sqsjobs import clock, tracebacks
 from sqsjobs.connections.base import Connection, Message, Outgoing, is_fifo
-from sqsjobs.connections.batches import insist
+from sqsjobs.connections.batches import send_one
 from sqsjobs.core import packing
 from sqsjobs.envelope import Envelope, Failure
 from sqsjobs.errors import PayloadError
@@ -17,13 +17,12 @@ def record(
     message: Message, envelope: Envelope, error: BaseException, connection: Connection
 ) -> None:
     dead_letters = connection.dead_letters(message.queue)
-    room = connection.limits(message.queue).max_bytes
+    room = connection.limits(message.queue).max_bytes  # the usual record needs no other look-up
     if len(message.body) > packing.BILLED_BYTES // 2:
         room = connection.limits(dead_letters).max_bytes
     envelope = packing.keep_objects(envelope, connection)
-    entry = dead_letter(dead_letters, _body(message, envelope, error, connection, room))
-    for refusal in insist(connection.send, dead_letters, [entry]).values():
-        raise refusal
+    body = _body(message, envelope, error, connection, room)
+    send_one(connection, dead_letters, dead_letter(dead_letters, body))
 
 
 def dead_letter(dead_letters: str, body: str) -> Outgoing:

@@ -24,6 +24,7 @@ from sqsjobs.errors import (
 
 MAX_PAYLOAD = 64 * MAX_BYTES
 BILLED_BYTES = 65_536  # SQS bills a request for each of these
+LEAST_LIMIT = 1024  # every queue takes this much
 HEADROOM = 32_768  # left at dispatch for a checkpoint and a failure
 
 _limit_denied: set[str] = set()
@@ -79,6 +80,15 @@ def unpack(envelope: Envelope, connection: Connection) -> dict[str, Any]:
         return dict(from_json(content).items())
     except (KeyError, ValueError, AttributeError, zlib.error):
         raise UnreadableMessage("The packed payload is damaged.") from None
+
+
+def refit(envelope: Envelope, connection: Connection, queue: str) -> Envelope:
+    """For a re-send: its objects kept, and made to fit. One from elsewhere has no room to grow."""
+    envelope = keep_objects(envelope, connection)
+    size = len(envelope.dump())
+    if size > LEAST_LIMIT and size > (room := connection.limits(queue).max_bytes):
+        return fit(envelope, connection, room)
+    return envelope
 
 
 def keep_objects(envelope: Envelope, connection: Connection) -> Envelope:

@@ -10,15 +10,11 @@ from uuid import uuid4
 
 from sqsjobs import clock, connections, durations, events, settings
 from sqsjobs.connections.base import Connection, Outgoing, is_fifo, short_name
-from sqsjobs.connections.batches import insist
+from sqsjobs.connections.batches import send_one
 from sqsjobs.core import codec, features, packing, registry
 from sqsjobs.durations import Duration
 from sqsjobs.envelope import VERSION, Envelope
-from sqsjobs.errors import (
-    ConfigurationError,
-    DefinitionError,
-    SqsJobsError,
-)
+from sqsjobs.errors import ConfigurationError, DefinitionError, SqsJobsError
 from sqsjobs.logs import log
 from sqsjobs.options import Options, queue_reference
 
@@ -130,8 +126,7 @@ def post(
 ) -> None:
     """Send one envelope, new or seen before, without the features."""
     entry = outgoing(queue, packing.keep_objects(envelope, connection), deduplication_id)
-    for error in insist(connection.send, queue, [entry]).values():
-        raise error
+    send_one(connection, queue, entry)
 
 
 def outgoing(queue: str, envelope: Envelope, deduplication_id: str | None = None) -> Outgoing:

@@ -12,7 +12,7 @@ from sqsjobs.core.decide import Done, Failed, Outcome, Released, Retry
 from sqsjobs.core.decode import Delivery, open_envelope
 from sqsjobs.core.run import run_failed_hook
 from sqsjobs.envelope import Envelope
-from sqsjobs.errors import CannotWait, ServiceError, SqsJobsError, UnreadableMessage
+from sqsjobs.errors import CannotWait, PayloadError, ServiceError, SqsJobsError, UnreadableMessage
 from sqsjobs.logs import log, log_job
 
 T = TypeVar("T")
@@ -39,8 +39,8 @@ def settle(delivery: Delivery, outcome: Outcome) -> Disposition:
     if isinstance(outcome, Retry | Released):
         try:
             disposition = _patiently(delivery, _wait, delivery, outcome.envelope)
-        except CannotWait as refusal:
-            refusal.__cause__ = outcome.error if isinstance(outcome, Retry) else None
+        except (CannotWait, PayloadError) as refusal:
+            refusal.__cause__ = outcome.error if isinstance(outcome, Retry) else outcome.lacking
             return settle(delivery, Failed(delivery.envelope, refusal))
         announce(delivery, outcome)
         return disposition
@@ -62,7 +62,7 @@ def conclude(delivery: Delivery, outcome: Done | Failed) -> None:
 def announce(delivery: Delivery, outcome: Outcome) -> None:
     envelope, message = delivery.envelope, delivery.message
     if isinstance(outcome, Released):
-        if outcome.lacking:
+        if outcome.lacking is not None:
             log.warning("Job %s waits for a deploy. %s", envelope.id, outcome.lacking)
         if not delivery.started_at:  # it has only gone round
             return
@@ -78,7 +78,10 @@ def announce(delivery: Delivery, outcome: Outcome) -> None:
         delay=max(outcome.envelope.due_at - clock.now(), 0) if waits else 0,
         error=getattr(outcome, "error", None),
     )
-    log_job(event)
+    try:
+        log_job(event)
+    except Exception:  # Lambda's log handler lets out what formatting an odd error raises
+        log.error("Job %s: its outcome is stored, but could not be logged.", event.id)
     events.emit(event)
     delivery.watch.settled(event)
 
@@ -109,11 +112,7 @@ def _wait(delivery: Delivery, envelope: Envelope) -> Disposition:
 
 
 def _send_copy(message: Message, envelope: Envelope, connection: Connection) -> None:
-    if len(message.body) > packing.BILLED_BYTES // 2:  # one from elsewhere may have no room to grow
-        room = connection.limits(message.queue).max_bytes
-        if len(envelope.dump()) > room:
-            envelope = packing.fit(envelope, connection, room)
-    send.post(connection, message.queue, envelope)
+    send.post(connection, message.queue, packing.refit(envelope, connection, message.queue))
 
 
 def _patiently(delivery: Delivery, step: Callable[..., T], *arguments: object) -> T:

@@ -7,12 +7,11 @@ from typing import TypedDict, Unpack
 
 from sqsjobs import connections
 from sqsjobs.connections.base import short_name
-from sqsjobs.core import features, packing, registry, send
+from sqsjobs.core import features, registry
 from sqsjobs.core.courier import Letter
-from sqsjobs.envelope import UNREADABLE
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.failed.record import FailedJob
-from sqsjobs.failed.scan import Progress, Scan, sources_by_dead_letters
+from sqsjobs.failed.scan import Progress, Scan, app_queues, sources_by_dead_letters
 from sqsjobs.options import Options, queue_reference
 
 
@@ -70,10 +69,9 @@ def _act(ids: Sequence[Ids], filters: Filters, progress: Progress | None, action
         one for each in ids for one in ([each] if isinstance(each, str | FailedJob) else each)
     ]
     wanted = {(one if isinstance(one, str) else one.id).strip().lower(): one for one in chosen}
-    queues = _queues(filters) or list(
-        dict.fromkeys(registry.queues() + [o.queue for o in chosen if isinstance(o, FailedJob)])
-    )
     connection, found, matches = connections.get(), Found(), matcher(filters)
+    theirs = [one.queue for one in chosen if isinstance(one, FailedJob)]
+    queues = _queues(filters) or dict.fromkeys(app_queues(connection) + theirs)
     for dead_letters, sources in sources_by_dead_letters(connection, queues).items():
         with Scan(connection, dead_letters, sources, progress) as scan:
             jobs = [j for j in scan.gather() if (not ids or j.id.lower() in wanted) and matches(j)]
@@ -86,7 +84,8 @@ def _act(ids: Sequence[Ids], filters: Filters, progress: Progress | None, action
 
 
 def _require_choice(ids: Sequence[Ids], all: bool, filters: Filters) -> None:
-    if not (ids or all or any(filters.values())):
+    chosen = (value.strip() if isinstance(value, str) else value for value in filters.values())
+    if not (ids or all or any(chosen)):
         raise ConfigurationError("Say which failed jobs: give ids, a filter, or all.")
 
 
@@ -116,11 +115,7 @@ def matcher(filters: Filters) -> Callable[[FailedJob], bool]:
 
 
 def _revived(job: FailedJob) -> Letter:
-    envelope, queue = packing.keep_objects(job.envelope.afresh(), job.connection), job.failure.queue
-    cls = registry.find(job.job)
+    envelope, cls = job.envelope.afresh(), registry.find(job.job)
     for feature in features.active(registry.options_of(cls) if cls else Options(), envelope.uses):
         envelope = feature.on_revive(envelope)
-    entry = send.outgoing(queue, envelope)
-    if job.job == UNREADABLE:
-        entry = entry._replace(body=job.data["body"])
-    return Letter(job.connection, queue, entry)
+    return job.as_letter(envelope)

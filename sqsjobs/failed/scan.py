@@ -7,21 +7,38 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Self
 
 from sqsjobs import clock
-from sqsjobs.connections.base import BATCH, Connection, Message, Refusals
-from sqsjobs.connections.batches import insist
-from sqsjobs.core.courier import SENDERS, Courier, Letter
-from sqsjobs.errors import ServiceError, SqsJobsError, Unavailable, UnreadableMessage
+from sqsjobs.connections.base import BATCH, Connection, Message
+from sqsjobs.connections.batches import SENDERS, in_batches
+from sqsjobs.core import registry
+from sqsjobs.core.courier import Courier, Letter
+from sqsjobs.errors import QueueNotFound, ServiceError, SqsJobsError, Unavailable, UnreadableMessage
 from sqsjobs.failed import record
 from sqsjobs.failed.record import FailedJob
+from sqsjobs.logs import log
 
 PATIENCE = 5  # seconds to wait for messages that someone else is holding
 WINDOW = 500
 
 Progress = Callable[[str, int, int], None]
 """Given what is being done, how many are done, and how many there are."""
+
+
+def app_queues(connection: Connection) -> list[str]:
+    """The queues that the app's jobs name. One that is yet to be made does not hide the rest."""
+    named, absent = registry.queues(), {}
+    for queue in named:
+        try:
+            connection.limits(queue)
+        except QueueNotFound as error:
+            absent[queue] = error
+    for problem in absent.values():
+        if len(absent) == len(named):  # more likely the wrong region or prefix
+            raise problem
+        log.warning("%s", problem)
+    return [queue for queue in named if queue not in absent]
 
 
 def sources_by_dead_letters(connection: Connection, queues: Iterable[str]) -> dict[str, list[str]]:
@@ -57,12 +74,14 @@ class Scan:
 
     def gather(self, cancelled: Callable[[], bool] = lambda: False) -> list[FailedJob]:
         """Every job once, with all its copies, oldest failure first."""
-        give_up_at = time.monotonic() + PATIENCE
+        give_up_at, first = time.monotonic() + PATIENCE, True
         while not (self.complete or cancelled()) and time.monotonic() < give_up_at:
             before = len(self._handles)
             receivers = min(max(self._expected - before, 0) // (2 * BATCH) + 1, SENDERS)
             list(self.pool.map(self._receive_until_empty, [cancelled] * receivers))
             now = self.connection.describe(self.queue)
+            if first:  # SQS's counts lag, so the one from the start may have been too low
+                self._expected, first = max(self._expected, now.visible + now.in_flight), False
             self.complete = len(self._handles) >= min(self._expected, now.visible + now.in_flight)
             if len(self._handles) > before:
                 give_up_at = time.monotonic() + PATIENCE
@@ -71,7 +90,8 @@ class Scan:
     def delete(self, jobs: Sequence[FailedJob]) -> dict[FailedJob, ServiceError]:
         """Delete every copy of each. Returns those that could not be."""
         copies = [(job, copy.id) for job in jobs for copy in job.copies]
-        refused = self._in_batches(self.connection.delete, [self._handles[id] for _, id in copies])
+        handles = [self._handles[id] for _, id in copies]
+        refused = in_batches(self.connection.delete, self.queue, handles)
         for index, (_, id) in enumerate(copies):
             if index not in refused:
                 del self._handles[id]
@@ -145,15 +165,5 @@ class Scan:
         return is_new
 
     def _hide_all(self, seconds: int) -> None:
-        self._in_batches(self.connection.hide, [(each, seconds) for each in self._handles.values()])
-
-    def _in_batches(
-        self, call: Callable[[str, Sequence[Any]], Refusals], entries: Sequence[Any]
-    ) -> Refusals:
-        def one(start: int) -> Refusals:
-            refused = insist(call, self.queue, entries[start : start + BATCH])
-            return {start + index: error for index, error in refused.items()}
-
-        with ThreadPoolExecutor(SENDERS) as pool:
-            results = pool.map(one, range(0, len(entries), BATCH))
-            return {index: error for refused in results for index, error in refused.items()}
+        entries = [(handle, seconds) for handle in self._handles.values()]
+        in_batches(self.connection.hide, self.queue, entries)

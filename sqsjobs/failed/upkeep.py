@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from sqsjobs import clock, connections, stores
 from sqsjobs.connections.base import DAY, Connection, full_name
-from sqsjobs.core import failure, packing, registry, send
+from sqsjobs.core import failure, packing, registry
 from sqsjobs.core.courier import Letter
 from sqsjobs.envelope import UNREADABLE
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.failed.record import FailedJob
-from sqsjobs.failed.scan import Progress, Scan, sources_by_dead_letters
+from sqsjobs.failed.scan import Progress, Scan, app_queues, sources_by_dead_letters
 from sqsjobs.logs import log
 
 HOUR = 3600
@@ -31,7 +31,7 @@ class Swept(NamedTuple):
 
 def sweep(queues: Sequence[str] = (), progress: Progress | None = None) -> list[Swept]:
     connection = connections.get()
-    places = sources_by_dead_letters(connection, queues or registry.queues())
+    places = sources_by_dead_letters(connection, queues or app_queues(connection))
     return [_sweep(Scan(connection, *place, progress), lambda: False) for place in places.items()]
 
 
@@ -44,7 +44,9 @@ def sweep_if_due(
             continue
         _next_sweep[queue] = time.monotonic() + HOUR
         try:
-            scan = Scan(connection, connection.dead_letters(queue), [queue], None)
+            # Any of them may share this dead-letter queue, and the turn is taken for all.
+            ours = [queue, *queues, *registry.queues()]
+            scan = Scan(connection, connection.dead_letters(queue), ours, None)
             if scan.info.visible and _is_our_turn(queue, scan.queue):
                 for error in _sweep(scan, cancelled).errors[:1]:
                     raise SqsJobsError(error)
@@ -80,14 +82,10 @@ def _sweep(scan: Scan, cancelled: Callable[[], bool]) -> Swept:
 
 
 def _renewed(job: FailedJob, scan: Scan) -> Letter:
-    envelope = packing.keep_objects(job.envelope.but(failure=job.failure), job.connection)
-    if len(envelope.dump()) > scan.info.max_bytes:
-        envelope = packing.fit(envelope, job.connection, scan.info.max_bytes)
+    envelope = packing.refit(job.envelope.but(failure=job.failure), job.connection, scan.queue)
     return Letter(job.connection, scan.queue, failure.dead_letter(scan.queue, envelope.dump()))
 
 
 def _requeued(job: FailedJob) -> Letter:
     # The core runs it alone the first time. The second, it fails it, hooks and all, without a run.
-    envelope = job.envelope.but(redrives=job.envelope.redrives + 1)
-    entry = send.outgoing(job.failure.queue, packing.keep_objects(envelope, job.connection))
-    return Letter(job.connection, job.failure.queue, entry)
+    return job.as_letter(job.envelope.but(redrives=job.envelope.redrives + 1))

@@ -21,7 +21,7 @@ from sqsjobs.core.process import Earlier, process
 from sqsjobs.core.signals import Abandoned
 from sqsjobs.runner.channel import Frame, Reader, pack
 from sqsjobs.runner.launch import kill_descendants
-from sqsjobs.runner.slot import INTERRUPT, Interrupted, Slot
+from sqsjobs.runner.slot import INTERRUPT, Slot
 
 
 class Child:
@@ -111,7 +111,7 @@ class Child:
         try:
             earlier = _earlier(*past) if past else None
             hide_for, trouble = process(Message(*fields), None, slot, earlier)
-        except (Abandoned, errors.JobTimeout, Interrupted) as stop:
+        except (Abandoned, errors.JobTimeout) as stop:
             self._closed = True
             return self.tell("stopped", ticket, str(stop) if isinstance(stop, Abandoned) else "")
         finally:
@@ -128,11 +128,17 @@ def serve(parent: socket.socket, lifeline: int) -> None:
     # systemd signals every process of a service. When to stop is the parent's decision.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    os.register_at_fork(after_in_child=_leave_to_the_job)
     signal.signal(INTERRUPT, Slot.handle_signal)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     Child(parent).serve()
+
+
+def _leave_to_the_job() -> None:
+    """A process that a job has forked is no runner."""
+    Slot.in_fork = True
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _die_with_parent(lifeline: int) -> None:

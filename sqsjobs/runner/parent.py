@@ -183,13 +183,15 @@ class Runner:
         self._enter(ticket, "running", timeout)
 
     def _on_ran(self, ticket: int) -> None:
-        self._enter(ticket, "settling", LONGEST_SETTLING)
+        if (task := self.tasks.get(ticket)) and task.stage == "running":
+            self._enter(ticket, "settling", LONGEST_SETTLING)
 
     def _on_mourning(self, ticket: int, timeout: float) -> None:
         self._enter(ticket, "mourning", timeout)
 
     def _on_saved(self, ticket: int, checkpoint: tuple[float, Any]) -> None:
-        self.tasks[ticket].checkpoint = checkpoint
+        if task := self.tasks.get(ticket):  # else it is from a thread that outlived its job
+            task.checkpoint = checkpoint
 
     def _on_heard(self, ticket: int) -> None:
         if (task := self.tasks.get(ticket)) and task.stop:

@@ -10,7 +10,7 @@ from tests.support.site import ROOT
 
 # The promise, the file, its text with and without the mechanism, and the tests that must notice.
 MUTATIONS = [
-    (1, "core/failure.py", "        raise refusal", "        pass", "only_once_its_failure"),
+    (1, "connections/batches.py", "        raise refusal", "        pass", "only_once_its_failure"),
     (
         1,
         "core/process.py",
@@ -37,18 +37,19 @@ MUTATIONS = [
     (3, "aws_lambda/executors.py", "if task is invoker.first else", "if task else", "the_deadline"),
     (4, "core/decode.py", "if early > 0", "if False", "test_scenario and long"),
     (4, "core/decode.py", "message.receives > 1 and", "False and", "beyond_sqs_longest_lease"),
-    (5, "core/codec.py", '_compare(job, copy, "", 0)', "pass", "test_codec"),
+    (5, "core/codec.py", '_compare(job, copy, "", 0, unset)', "pass", "test_codec"),
     (5, "core/codec.py", "(_dump_plainly, _dump_exactly)", "[_dump_plainly]", "test_codec"),
     (6, "runner/parent.py", "elif now >= task.deadline", "elif False", "timeout_spends_a_try"),
     (6, "runner/launch.py", "kill_descendants(self.pid)", "pass", "all_that_it_started"),
     (6, "runner/parent.py", "self._doomed = True", "pass", "all_that_it_started"),
+    (6, "runner/slot.py", "and not call.lives_on", "", "all_that_it_started and subtask"),
     (7, "worker/backlog.py", "if len(line) > 1:", "if False:", "one_job_at_a_time"),
     (7, "core/courier.py", "+= line is not None", "+= 0", "overtake"),
     (7, "core/settle.py", "if is_fifo(delivery.message.queue):", "if False:", "keeps_its_order"),
     (7, "aws_lambda/invocation.py", "blocked.add(record.line)", "pass", "keeps_its_order"),
     (8, "worker/start.py", " chores.sweep_failed_jobs,", "", "renews_old_records"),
     (8, "failed/upkeep.py", "copies) < old:", "copies) < 0:", "renews_old_records"),
-    (9, "core/context.py", "with suppress(StoreMissing):", "with suppress():", "needs_no_store"),
+    (9, "core/context.py", "except StoreMissing:", "except KeyError:", "needs_no_store"),
     (9, "worker/chores.py", "except SqsJobsError:", "except KeyError:", "without_the_store"),
 ]
 SUITES = "tests/core", "tests/runtimes", "tests/operations"

@@ -27,6 +27,7 @@ from pydantic import (
 )
 
 from sqsjobs import Job
+from sqsjobs.core import codec
 from sqsjobs.errors import PayloadError
 
 seen = []
@@ -179,4 +180,43 @@ def test_a_value_spoilt_after_construction_is_refused_without_being_shown(jobs):
     job.value = "hunter2"
     with pytest.raises(PayloadError, match="value: Input should be a valid integer") as error:
         job.dispatch()
+    assert "hunter2" not in str(error.value)
+
+
+class Patch(BaseModel):
+    kind: Literal["patch"] = "patch"
+    name: str | None = None
+    active: bool = True
+
+
+def test_a_nested_model_remembers_which_fields_were_given(jobs):
+    patches = {"a": [Patch(name=None), Patch(active=False, kind="patch")]}
+    probe(dict[str, list[Patch]], patches).dispatch()
+    [dispatched] = jobs.dispatched()
+    jobs.drain()
+    for job in (dispatched, *seen):
+        given = [patch.model_dump(exclude_unset=True) for patch in job.value["a"]]
+        assert given == [{"name": None}, {"active": False, "kind": "patch"}]
+    assert len(seen) == 2
+
+
+@pytest.mark.parametrize("note", [7, {"value": 7}, {"value": [[]]}, {"gone": ["name"]}])
+def test_a_damaged_note_of_unset_fields_is_ignored(note):
+    assert codec.decode(type(probe(Patch, Patch())), {"value": {}, "$unset": note}).value == Patch()
+
+
+class Other(BaseModel):
+    kind: Literal["other"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        (dict[str, int], {}, {"hunter2": "many"}),
+        (Annotated[Patch | Other, Field(discriminator="kind")], Patch(), {"kind": "hunter2"}),
+    ],
+)
+def test_why_a_payload_does_not_fit_is_told_without_its_keys_and_tags(kind, good, bad):
+    with pytest.raises(PayloadError, match=r"^value") as error:
+        codec.decode(type(probe(kind, good)), {"value": bad})
     assert "hunter2" not in str(error.value)

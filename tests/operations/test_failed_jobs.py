@@ -9,15 +9,17 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from pydantic import BaseModel, SecretStr
 
 from sqsjobs import Job, clock, dispatch_many, failed
 from sqsjobs.aws_lambda import handler
-from sqsjobs.errors import ConfigurationError
+from sqsjobs.connections.sqs import SqsConnection
+from sqsjobs.errors import ConfigurationError, QueueNotFound
 from sqsjobs.failed import scan, upkeep
-from sqsjobs.testing import lambda_event
+from sqsjobs.testing import lambda_event, receive_lambda_event
 from tests.support.app import Async, Eager, Scripted
 
 DAY = 86_400
@@ -240,3 +242,59 @@ def test_another_services_messages_are_left_alone(site):
     clock.offset += 10 * DAY
     assert failed.sweep()[0].seen == 0 and failed.forget(all=True) == []
     assert [message["MessageId"] for message in site.sqs.peek(DEAD)] == before
+
+
+def test_queues_that_share_a_dead_letter_queue_are_all_swept(stored_site):
+    site = stored_site
+    policy = site.sqs.call("GetQueueAttributes", "default", AttributeNames=["RedrivePolicy"])
+    site.sqs.call("CreateQueue", QueueName="mail", **policy)
+    site.sqs.send({"job": "tests.support.app.Scripted"}, "mail")
+    redrive(site, "mail")
+    handler({"sqsjobs": "tick", "queues": ["mail"]})
+    assert (site.sqs.size("mail"), site.sqs.size(DEAD)) == (1, 0)
+
+
+@pytest.mark.parametrize("again", [failed.sweep, partial(failed.retry, all=True)])
+def test_a_redriven_message_that_would_outgrow_its_queue_is_queued_again(site, again):
+    body = {"job": "tests.support.app.Scripted", "data": {"padding": "я" * 300_000}}
+    site.sqs.send(json.dumps(body, ensure_ascii=False))  # as we write it, three times the size
+    redrive(site)
+    again()
+    handler(receive_lambda_event())
+    assert [run.size for run in site.notes("start")] == [300_000] and not site.sqs.size(DEAD)
+
+
+def test_a_scan_that_began_on_a_lagging_count_and_a_false_empty_reads_on(site, monkeypatch):
+    fill(site, 3)
+    describe, receive = SqsConnection.describe, SqsConnection.receive
+    polls = []
+
+    def lagging(self, queue):
+        return describe(self, queue) if polls else describe(self, queue)._replace(visible=0)
+
+    def sparse(self, queue, **request):
+        polls.append(queue)
+        return receive(self, queue, **request) if len(polls) > 1 else []
+
+    monkeypatch.setattr(SqsConnection, "describe", lagging)
+    monkeypatch.setattr(SqsConnection, "receive", sparse)
+    found = failed.find()
+    assert len(found) == 3 and found.complete
+
+
+def test_a_blank_filter_chooses_nothing(site):
+    with pytest.raises(ConfigurationError, match="Say which"):
+        failed.forget(error=" ")
+
+
+def test_a_queue_that_is_yet_to_be_made_does_not_hide_the_other_failed_jobs(site):
+    class Early(Scripted):
+        queue = "unmade"
+
+    ids = fail(Scripted(runs=["raise"]))
+    assert [job.id for job in failed.find()] == ids
+    with pytest.raises(QueueNotFound, match="provision --queue unmade"):
+        failed.find(queue="unmade")
+    site.set(SQSJOBS_PREFIX="mistyped-")
+    with pytest.raises(QueueNotFound, match="mistyped-default"):
+        failed.find()

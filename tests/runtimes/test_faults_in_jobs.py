@@ -22,6 +22,8 @@ from tests.support.site import is_alive
         (Hasty(runs=["spawn;freeze"]), False),
         (AsyncHasty(runs=["spawn;await 300"]), True),
         (AsyncHasty(runs=["thread block"]), True),
+        (AsyncHasty(runs=["pool block"]), True),
+        (AsyncHasty(runs=["subtask 300"]), True),
         (AsyncHasty(runs=["block"]), False),
     ],
     ids=lambda value: getattr(value, "runs", [""])[0],

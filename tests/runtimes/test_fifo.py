@@ -149,3 +149,12 @@ def test_on_a_standard_queue_a_group_is_a_tenant_that_survives_retries(site):
     (site.folder / "gate").touch()
     site.drained()
     assert len(failed.find(group="Acme Corp")) == 1
+
+
+def test_a_redriven_job_behind_another_of_its_group_does_not_stall_the_worker(site):
+    send(Scripted(key="a1"))
+    redriven = {"job": "tests.support.app.Scripted", "data": {"key": "a2"}, "redrives": 1}
+    site.sqs.send(redriven, QUEUE, MessageGroupId="a", MessageDeduplicationId="a2")
+    site.work("--queue", QUEUE, "--concurrency", 2)
+    site.drained(QUEUE, timeout=15)
+    assert story(site, "a") == ["start a1", "done a1", "start a2", "done a2"]

@@ -7,15 +7,18 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from sqsjobs import Job, JobTimeout, clock, current_job, on
-from sqsjobs.events import ProcessStarted, ProcessStopping
+from sqsjobs.events import JobDone, ProcessStarted, ProcessStopping
 from tests.support.ledger import note, read
 
 leftover = contextvars.ContextVar("leftover", default=None)
+afterwards = contextvars.ContextVar("afterwards", default=None)
 hoard = []
 
 
@@ -29,6 +32,20 @@ if "pytest" not in sys.modules:
     clock.now = _shared_clock
     on(ProcessStarted)(lambda event: note("process started"))
     on(ProcessStopping)(lambda event: note("process stopping"))
+
+
+class Empty(Exception):
+    """Falsy, as is an error that is also a collection and holds nothing."""
+
+    def __len__(self):
+        return 0
+
+
+class Proxy(Exception):
+    """Looks its attributes up in a reply, and lets the KeyError out."""
+
+    def __getattr__(self, name):
+        return {}[name]
 
 
 def is_open(gate):
@@ -66,6 +83,8 @@ class Scripted(Job):
         match action:
             case "raise":
                 raise ValueError("it broke")
+            case "throw":
+                raise globals()[argument]("it broke")
             case "release":
                 self.release(float(argument))
             case "retry":
@@ -93,6 +112,14 @@ class Scripted(Job):
                 ctypes.string_at(0)
             case "exit":
                 os._exit(3)
+            case "fork":  # the child leaves by raising, as from a script
+                if not (child := os.fork()):
+                    sys.exit(int(argument))
+                note("forked", self.key, code=os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+            case "nest":
+                Scripted(key="inner", runs=[f"gate {argument}"]).dispatch_sync()
+            case "linger":  # a thread that saves once the job is over
+                threading.Thread(target=self.save_late, args=(current_job(), argument)).start()
             case "hoard":
                 hoard.append(b"x" * int(argument) * 2**20)
             case "save":
@@ -105,6 +132,11 @@ class Scripted(Job):
                 self.release()
             case _:
                 assert action == "ok"
+
+    def save_late(self, job, gate):
+        self.do("gate", gate)
+        job.save("late")
+        note("saved", self.key)
 
     def block(self, libc):
         mutex = ctypes.create_string_buffer(64)
@@ -144,6 +176,11 @@ class Async(Scripted):
                         await asyncio.sleep(float(seconds))
                     case ["thread", *rest]:
                         await asyncio.to_thread(self.do, *rest)
+                    case ["pool", *rest]:
+                        loop = asyncio.get_running_loop()
+                        await loop.run_in_executor(ThreadPoolExecutor(), self.do, *rest)
+                    case ["subtask", seconds]:
+                        await asyncio.wait([asyncio.create_task(asyncio.sleep(float(seconds)))])
                     case words:
                         self.do(*words)
         except asyncio.CancelledError:
@@ -165,3 +202,22 @@ class BadMourner(Hasty):
     def failed(self, error):
         super().failed(error)
         self.do(self.mourning)
+
+
+class Followed(Hasty):
+    """A listener does this once the job is done."""
+
+    then: str
+
+    def handle(self):
+        super().handle()
+        afterwards.set(self)
+
+
+def _follow(event):
+    if job := afterwards.get():
+        job.do(*job.then.split())
+
+
+if "pytest" not in sys.modules:
+    on(JobDone)(_follow)
