@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from sqsjobs.workflows import Batch as Batch
     from sqsjobs.workflows import batch as batch
     from sqsjobs.workflows import chain as chain
+    from sqsjobs.workflows import step as step
 
 # Loaded on first use, so that a cold start and `--help` pay only for what they need.
 _PUBLIC = {
@@ -43,6 +44,7 @@ _PUBLIC = {
     "Batch": "workflows",
     "batch": "workflows",
     "chain": "workflows",
+    "step": "workflows",
     "schedule": "scheduler",
     "Ref": "contrib.refs",
 }
@@ -84,3 +86,4 @@ def _load(name: str) -> Any:
 
 if not TYPE_CHECKING:  # or a misspelt import would pass a type checker
     __getattr__ = _load
+    __all__ = list(_PUBLIC)
