@@ -3,9 +3,9 @@
 They run on the job's thread and never on the event loop, so they serve `async def` jobs as well.
 """
 
+from sqsjobs.middleware.conditions import Skip, WaitWhile
 from sqsjobs.middleware.overlapping import WithoutOverlapping
 from sqsjobs.middleware.rates import RateLimited
-from sqsjobs.middleware.skip import Skip
 from sqsjobs.middleware.throttles import ThrottlesExceptions
 
-__all__ = ["RateLimited", "Skip", "ThrottlesExceptions", "WithoutOverlapping"]
+__all__ = ["RateLimited", "Skip", "ThrottlesExceptions", "WaitWhile", "WithoutOverlapping"]

@@ -35,10 +35,11 @@ class WithoutOverlapping:
         self.slots = records.count(slots, "slots", MAX_SLOTS)
 
     def __enter__(self) -> None:
-        delivery, lingers_until, gap = current_job().delivery, records.lingers_until(), 0.0
+        delivery, lingers_until = current_job().delivery, records.lingers_until()
+        patience, gap, turn = records.patience(), 0.0, 0.0
 
         def take_or_book(found: Lock | None) -> Lock:
-            nonlocal gap
+            nonlocal gap, turn
             lock: Lock = found or {"holds": [], "pace": 0, "last_turn": 0}
             holds = [each for each in lock["holds"] if locks.binds(each, delivery)]
             if len(holds) < self.slots:
@@ -49,6 +50,9 @@ class WithoutOverlapping:
             if now + 2 * gap < lingers_until:
                 return lock
             turn, gap = max(lock["last_turn"], now) + gap, 0
+            if turn > now + patience:  # the pace is a guess, which one stall must not prolong
+                turn = now + patience
+                return lock
             return lock | {"holds": holds, "last_turn": turn}
 
         while True:
@@ -56,8 +60,8 @@ class WithoutOverlapping:
                 lock = records.update(self, self._record(), take_or_book, DAY)
             if any(locks.is_own(each, delivery) for each in lock["holds"]):
                 return
-            if not gap:  # it has booked a turn
-                raise Wait(max(lock["last_turn"] - clock.now(), 0))
+            if not gap:  # it has a time to come back
+                raise Wait(max(turn - clock.now(), 0))
             time.sleep(random.uniform(0, gap))
 
     def __exit__(self, *error: object) -> None:

@@ -1,5 +1,6 @@
-"""What the limits have in common: their arguments, and a record that many jobs change."""
+"""What the limits have in common: their arguments, their waits, and a contended record."""
 
+import random
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from sqsjobs.once import once_per_process
 from sqsjobs.stores.base import Key
 
 LINGER = 1
+LEAST_PATIENCE, MOST_PATIENCE = 30, 900  # a longer delay is received every 15 minutes anyway
 
 Name = str | int | UUID
 
@@ -39,6 +41,15 @@ def lingers_until() -> float:
     delivery = current_job().delivery
     longest = min(LINGER, delivery.options.timeout / 10)
     return min(clock.now() + longest, delivery.envelope.due_at + 2 * LINGER)
+
+
+def patience() -> float:
+    """How long a job stays away, when nobody knows how long what holds it will last.
+
+    It grows with the job's age, so a long wait takes few receives and a short one ends soon.
+    """
+    age = clock.now() - current_job().delivery.envelope.queued_at
+    return min(max(age, LEAST_PATIENCE), MOST_PATIENCE) * random.uniform(0.5, 1)
 
 
 def update(user: object, key: Key, change: Callable[[Any], Any], ttl: float) -> Any:

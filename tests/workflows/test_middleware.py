@@ -8,7 +8,7 @@ from sqsjobs import Job, configure, dispatch_many, stores
 from sqsjobs.core.process import process
 from sqsjobs.core.watch import Watch
 from sqsjobs.errors import DefinitionError, StoreMissing, Unavailable
-from sqsjobs.middleware import RateLimited, Skip, ThrottlesExceptions, WithoutOverlapping
+from sqsjobs.middleware import RateLimited, Skip, ThrottlesExceptions, WaitWhile, WithoutOverlapping
 from tests.support import ledger
 from tests.workflows.app import Limited, Work
 from tests.workflows.helpers import Fuse, Killed, at_once, mend, most_within, ran
@@ -232,9 +232,42 @@ async def is_paused():
         (lambda: RateLimited("a", limit=1, per=0), "per is 0"),
         (lambda: RateLimited(None, limit=1), "Make it text, an int or a UUID"),
         (lambda: WithoutOverlapping("a", slots=501), "from 1 to 500"),
-        (lambda: Skip(is_paused), "cannot await"),
+        (lambda: Skip(is_paused), "Skip cannot await"),
+        (lambda: WaitWhile(is_paused), "WaitWhile cannot await"),
     ],
 )
 def test_a_bad_argument_says_how_to_mend_it(write, advice):
     with pytest.raises(DefinitionError, match=advice):
         write()
+
+
+def test_a_stall_leaves_no_long_line_behind_it(jobs, monkeypatch, requests):
+    Locked(key="dies").dispatch()
+    fuse = Fuse(jobs, monkeypatch, nth=1, after=True)
+    with pytest.raises(Killed):
+        jobs.drain()
+    fuse.dead = False
+    jobs.advance(10)
+    dispatch_many([Locked()] * 300)
+    pass_time(jobs, 200, by=2)  # the dead holder's slot is free after 90 seconds
+    assert ran().count("work>") == 300
+    assert requests["get"] < 300 * 8
+
+
+def test_a_pause_of_any_length_spends_nothing_and_does_not_spin(jobs):
+    answers = []
+
+    class Pausable(Work):
+        max_releases = 1
+        retry_for = 3600
+
+        def middleware(self):
+            return [WaitWhile(lambda: answers.append(paused) or paused)]
+
+    paused = True
+    Pausable(bad=True).dispatch()
+    pass_time(jobs, 4 * 3600, by=10)
+    assert ran() == [] and 16 <= len(answers) < 45
+    paused = False
+    pass_time(jobs, 920, by=10)
+    assert len(ran()) > 1 and not jobs.failures  # `retry_for` began with the first real run
