@@ -1,7 +1,7 @@
 """Queue back ends, by the name or URL in `SQSJOBS_CONNECTION` or a job's `connection`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any
 
@@ -33,8 +33,8 @@ def get(name: str | None = None) -> Connection:
     return _named(name.lower(), settings.generation if name.lower() == "sqs" else 0)
 
 
-def server_kind(url: str) -> str:
-    """`database` or `redis`: the back end for this URL, and the extra that it needs."""
+def _server_kind(url: str) -> str:
+    """`database` or `redis`: the back end for this URL."""
     scheme = re.split("[+:]", url.lower())[0]
     if scheme in ("redis", "rediss"):
         return "redis"
@@ -45,12 +45,14 @@ def server_kind(url: str) -> str:
     )
 
 
-def load_backend(path: str, extra: str) -> Callable[[str], Any]:
+def open_backend(backends: Mapping[str, str], url: str) -> Any:
+    kind = _server_kind(url)
     try:
-        backend: Callable[[str], Any] = resolve_name(path)
+        backend = resolve_name(backends[kind])
     except ImportError as error:
+        extra = "postgres" if url.lower().startswith("postgres") else kind
         raise ConfigurationError(f"{error}. Install sqsjobs with its [{extra}] extra.") from None
-    return backend
+    return backend(url)
 
 
 @once_per_process
@@ -66,6 +68,5 @@ def _named(name: str, generation: int) -> Connection:
 
 @once_per_process
 def _at_url(url: str) -> Connection:
-    kind = server_kind(url)
-    connection: Connection = load_backend(URL_BACKENDS[kind], kind)(url)
+    connection: Connection = open_backend(URL_BACKENDS, url)
     return connection

@@ -44,8 +44,7 @@ def _open(where: str) -> Store:
     if where == "memory":
         return MemoryStore()
     if "://" in where:
-        kind = connections.server_kind(where)
-        return cast(Store, connections.load_backend(URL_BACKENDS[kind], kind)(where))
+        return cast(Store, connections.open_backend(URL_BACKENDS, where))
     from sqsjobs.stores.dynamodb import DynamoDbStore
 
     return DynamoDbStore(where)
