@@ -170,8 +170,8 @@ def _change(
     if not (ids or everything or any(wanted.values())):
         raise click.UsageError("Say which failed jobs: give IDs, a filter, or --all.")
     if not (ids or yes or dry_run):
-        which = "that match" if any(wanted.values()) else "there are"
-        confirm(f"{verb} all the failed jobs {which}? (--dry-run lists them.)")
+        which = " that matches" if any(wanted.values()) else ""
+        confirm(f"{verb} every failed job{which}? (--dry-run lists them.)")
     if dry_run:
         found = _call(library.find, ids, wanted)
     else:

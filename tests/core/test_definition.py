@@ -8,7 +8,7 @@ from typing import ClassVar
 import pytest
 from pydantic import BaseModel, ValidationError
 
-from sqsjobs import Job
+from sqsjobs import Job, dispatch_many
 from sqsjobs.core import registry
 from sqsjobs.errors import ConfigurationError, DefinitionError
 
@@ -133,11 +133,13 @@ def test_methods_may_be_decorated_or_take_defaults(capsys):
         (lambda cls: cls.dispatch(1), "as in Order(number=...).dispatch(delay=...)"),
         (lambda cls: cls(number=1).adispatch(60), "adispatch() takes names only"),
         (lambda cls: cls.dispatch(number=1, queue="a"), "Order(number=...).dispatch(queue=...)"),
+        (lambda cls: dispatch_many([cls]), "got the class Order"),
+        (lambda cls: dispatch_many(cls(number=1)), "Expected jobs"),
         (lambda cls: cls.delay(number=1), "with dispatch()"),
         (lambda cls: cls(number=1).delay(60), "with dispatch()"),
     ],
 )
-def test_a_dispatch_spelt_as_in_laravel_or_celery_is_put_right(jobs, call, advice):
+def test_a_misspelt_dispatch_is_put_right(jobs, call, advice):
     class Order(Job):
         number: int
 
@@ -192,3 +194,9 @@ def test_current_job_outside_a_job_says_so():
 
     with pytest.raises(ConfigurationError, match="No job is running"):
         current_job()
+
+
+def test_a_star_import_gives_the_public_names():
+    names = {}
+    exec("from sqsjobs import *", names)
+    assert names["Job"] is Job and "sys" not in names
