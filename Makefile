@@ -8,6 +8,9 @@ export AWS_SECRET_ACCESS_KEY := test
 export AWS_DEFAULT_REGION := us-east-1
 export AWS_ENDPOINT_URL := http://127.0.0.1:9
 
+# The tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint chaos mutations bench
 
 demo: .venv/.demo
