@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
@@ -44,17 +44,9 @@ def dispatch_each(jobs: Iterable[Job], prepare: Callable[[Job], Parcel]) -> Bulk
                 break
     if not bulk.refused:
         return BulkReceipt(**bulk.counts)
-    first_job, first_error = bulk.refused[0]
     if isinstance(jobs, Collection):
-        bulk.refused += [(job, first_error) for job in unread]
-    raise DispatchError(
-        f"{len(bulk.refused)} job(s) were not queued (see this error's .jobs"
-        f"{' and .unread' if bulk.hopeless else ''}); {bulk.counts['queued']} were. "
-        f"The first is a {type(first_job).__name__}: {first_error}",
-        [job for job, _ in bulk.refused],
-        [error for _, error in bulk.refused],
-        unread,
-    )
+        bulk.refused += [(job, bulk.refused[0][1]) for job in unread]
+    raise bulk.failure(unread)
 
 
 class _Bulk:
@@ -74,11 +66,13 @@ class _Bulk:
     def __enter__(self) -> _Bulk:
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         # Also when the caller's generator raised: what it had yielded is still sent.
         with self._pool:
             self._flush()
             self._collect()
+        if isinstance(error, Exception) and self.refused:  # or it would hide those refusals
+            raise self.failure(iter(())) from error
 
     def add(self, job: Job, prepare: Callable[[Job], Parcel]) -> None:
         try:
@@ -95,6 +89,17 @@ class _Bulk:
             # Its FIFO group may not be known, so nothing may go after it.
             self.refused.append((job, error))
             self.hopeless = True
+
+    def failure(self, unread: Iterator[Job]) -> DispatchError:
+        first_job, first_error = self.refused[0]
+        return DispatchError(
+            f"{len(self.refused)} job(s) were not queued (see this error's .jobs"
+            f"{' and .unread' if self.hopeless else ''}); {self.counts['queued']} were. "
+            f"The first is a {type(first_job).__name__}: {first_error}",
+            [job for job, _ in self.refused],
+            [error for _, error in self.refused],
+            unread,
+        )
 
     def _hold(self, job: Job, parcel: Parcel) -> None:
         entry = send.outgoing(parcel.queue, parcel.envelope, parcel.deduplication_id)

@@ -57,6 +57,9 @@ class Parcel:
 def prepare(
     job: Job, /, *, id: str = "", uses: dict[str, Any] | None = None, **routing: Unpack[Routing]
 ) -> Parcel:
+    if not hasattr(type(job), "handle"):
+        given = f"the class {job.__name__}" if isinstance(job, type) else f"a {type(job).__name__}"
+        raise TypeError(f"Expected jobs, as in [SendInvoice(order_id=1), ...], but got {given}.")
     if not registry.is_runnable(type(job)):
         raise DefinitionError(f"{type(job).__name__} has no handle() method. Give it one.")
     options, now = registry.options_of(type(job)), clock.now()

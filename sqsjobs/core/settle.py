@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from sqsjobs import clock, events
+from sqsjobs import events
 from sqsjobs.connections.base import Connection, Message, QueueInfo, is_fifo, short_name
 from sqsjobs.core import failure, fifo, packing, send
 from sqsjobs.core.decide import Done, Failed, Outcome, Released, Retry
@@ -67,7 +67,7 @@ def announce(delivery: Delivery, outcome: Outcome) -> None:
         if not delivery.started_at:  # it has only gone round
             return
     due_at = envelope.due_at or envelope.queued_at or message.sent_at
-    waits = isinstance(outcome, Retry | Released)
+    waits, ended_at = isinstance(outcome, Retry | Released), delivery.started_at + delivery.seconds
     event = _EVENTS[type(outcome)](
         id=envelope.id,
         job=envelope.job,
@@ -75,7 +75,7 @@ def announce(delivery: Delivery, outcome: Outcome) -> None:
         attempts=envelope.failures + 1,
         seconds=delivery.seconds,
         waited=max(delivery.started_at - due_at, 0),
-        delay=max(outcome.envelope.due_at - clock.now(), 0) if waits else 0,
+        delay=max(outcome.envelope.due_at - ended_at, 0) if waits else 0,
         error=getattr(outcome, "error", None),
     )
     try:

@@ -11,8 +11,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sqsjobs import DispatchError, Job, clock, configure, connections, dispatch_many
+from sqsjobs.aws_lambda import handler
 from sqsjobs.errors import AccessDenied, ConfigurationError, QueueNotFound, ServiceError
-from tests.support.app import Async, Scripted
+from sqsjobs.testing import receive_lambda_event
+from tests.support.app import Async, Eager, Scripted
 from tests.support.standin import StandIn
 
 
@@ -232,3 +234,27 @@ def test_the_endpoint_setting_outranks_boto3s(site):
         configure(endpoint_url=other.url)
         Plain().dispatch()
         assert (other.size(), site.sqs.size()) == (1, 0)
+
+
+def test_bulk_names_its_refusals_even_when_the_generator_breaks_after_them(site):
+    def jobs():
+        yield Scripted(key="refused")
+        raise KeyError("a bad row")
+
+    site.sqs.configure(deny=["SendMessage"])
+    with pytest.raises(DispatchError) as error:
+        dispatch_many(jobs())
+    assert [job.key for job in error.value.jobs] == ["refused"]
+    assert isinstance(error.value.__cause__, KeyError)
+
+
+@pytest.mark.parametrize("hours", [12, 24])
+def test_a_backoff_beyond_sqs_longest_lease_is_kept(site, hours):
+    Eager(runs=[f"retry {hours * 3600}", "ok"]).dispatch()
+    for leap in (0, hours * 3600 - 60, 60):
+        assert not site.notes("done")
+        site.advance(leap)
+        handler(event := receive_lambda_event())
+        [record] = event["Records"]
+        site.sqs.call("DeleteMessage", "default", ReceiptHandle=record["receiptHandle"])
+    assert [run.attempts for run in site.notes("start")] == [1, 2]

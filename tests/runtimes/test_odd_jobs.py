@@ -1,6 +1,7 @@
 """What real jobs do that a tidy one does not. None of it may change an outcome or stop a worker."""
 
 import pytest
+from pydantic import SecretStr, ValidationError
 
 from sqsjobs import Job, current_job, stores
 from sqsjobs.errors import AccessDenied, Unavailable
@@ -91,3 +92,13 @@ def test_a_store_that_cannot_be_read_costs_a_checkpointing_job_no_try(jobs, monk
     Pager().dispatch()
     jobs.drain()
     assert seen == [None, "half"]
+
+
+def test_a_job_that_is_built_wrongly_does_not_quote_its_secrets():
+    class Charge(Scripted):
+        token: SecretStr
+        cents: int
+
+    with pytest.raises(ValidationError, match="cents") as error:
+        Charge(token="hunter2")
+    assert "hunter2" not in str(error.value)

@@ -72,3 +72,15 @@ def test_scenario(name, site, start):
     records = [(body["id"], body["failure"]["type"]) for body in sqs.bodies("default-failed")]
     assert records == ([(id, scenario.failure)] if scenario.failure else [])
     assert [note.error for note in site.notes("failed")] == [scenario.failure] * scenario.hook
+
+
+def test_a_delay_longer_than_the_lease_is_held_by_no_worker_and_runs_once(site):
+    Scripted().dispatch(delay=600)
+    first, _second = site.work("--lease", 2), site.work("--lease", 2)
+    site.advance(300)
+    site.until(lambda: site.sqs.count("deleted"))
+    assert site.sqs.depth() == {"visible": 0, "in_flight": 0, "delayed": 1}
+    first.kill()
+    site.advance(300)
+    site.drained()
+    assert [run.attempts for run in site.notes("start")] == [1]
