@@ -228,3 +228,25 @@ def test_a_type_checker_sees_the_model(tmp_path):
     said = subprocess.run(command, capture_output=True, text=True).stdout
     found = set(map(int, re.findall(r"typed.py:(\d+):\d+ - error", said)))
     assert found == {n for n, line in enumerate(TYPED.split("\n"), 1) if "# wrong" in line}, said
+
+
+def test_a_running_job_holds_no_connection_for_its_rows(Session, engine, jobs):
+    seen = []
+
+    class Slow(Job):
+        first: Ref[Show]
+        second: Ref[Show]
+
+        def handle(self):
+            seen.append((self.first.title, self.second.title, engine.pool.checkedout()))
+            self.first.title = "never committed"
+            Slow.model_validate_json('{"first": 3, "second": 3}')  # loads into the same session
+
+    with Session.begin() as session:
+        session.add_all(shows := [Show(id=id, title=str(id)) for id in (1, 2, 3)])
+        session.flush()
+        Slow(first=shows[0], second=shows[1]).dispatch()
+    jobs.drain()
+    assert seen == [("1", "2", 0)]
+    with Session() as session:
+        assert session.get(Show, 1).title == "1"

@@ -77,14 +77,17 @@ class MappedRows(Rows):
             wanted = sa.tuple_(*columns).in_(identities)
         else:
             wanted = columns[0].in_([identity[0] for identity in identities])
-        query = sa.select(self.model).where(wanted)
+        query, was_idle = sa.select(self.model).where(wanted), not session.in_transaction()
         try:
-            return list(session.scalars(query).unique())
+            rows = list(session.scalars(query).unique())
         except sa.exc.DBAPIError as error:
-            if not error.connection_invalidated:
+            if not (error.connection_invalidated and was_idle):
                 raise
             session.rollback()  # dropped while the worker idled, which must not cost a try
-            return list(session.scalars(query).unique())
+            rows = list(session.scalars(query).unique())
+        if was_idle:
+            _give_back_connection(session)
+        return rows
 
     def _identity(self, key: Any) -> tuple[Any, ...]:
         readers = self._readers
@@ -99,6 +102,15 @@ class MappedRows(Rows):
     @cached_property
     def _readers(self) -> list[Callable[[Any], Any]]:
         return [_reader(column.type) for column in sa.inspect(self.model).primary_key]
+
+
+def _give_back_connection(session: Session) -> None:
+    """Or a job that waits on something else would idle in a transaction, and drain the pool."""
+    expires, session.expire_on_commit = session.expire_on_commit, False
+    try:
+        session.commit()  # of nothing: unlike a rollback, it can leave the rows loaded
+    finally:
+        session.expire_on_commit = expires
 
 
 def _reader(kind: sa.types.TypeEngine[Any]) -> Callable[[Any], Any]:
