@@ -5,7 +5,9 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from sqsjobs.contrib.sqlalchemy import outbox_table, watch
 
-engine = create_async_engine(os.environ.get("DATABASE_URL", "sqlite+aiosqlite:///webhooks.sqlite3"))
+URL = os.environ.get("DATABASE_URL", "sqlite+aiosqlite:///webhooks.sqlite3")
+
+engine = create_async_engine(URL, pool_size=20)  # as many as a worker's --concurrency
 Session = watch(async_sessionmaker(engine, expire_on_commit=False))
 
 

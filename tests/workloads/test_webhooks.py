@@ -1,6 +1,8 @@
 """One tenant's burst, twenty quiet tenants, and endpoints that hang, refuse or are gone."""
 
 import hmac
+import subprocess
+import sys
 import threading
 import time
 from bisect import bisect_left
@@ -10,12 +12,27 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.site import ROOT
+from tests.support.standin import StandIn
 from tests.workloads.conftest import FULL, PATIENCE, open_example, ready_worker
 
 # The burst's size and plan, what that plan allows, and the rest of the scene.
 BURST, PLAN, PER_SECOND, AT_ONCE = (5000, "pro", 50, 20) if FULL else (50, "free", 10, 2)
 QUIET, EACH, WORKERS = (20, 10, 4) if FULL else (5, 2, 2)
 SECRET = "s3cr3t-é"
+
+
+class FairStandIn(StandIn):
+    def __init__(self):
+        command = [sys.executable, "-m", "tests.workloads.fair_sqs", "--port", "0"]
+        self.process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+        self.url = self.process.stdout.readline().strip()
+
+
+@pytest.fixture
+def sqs():
+    with FairStandIn() as server:
+        yield server
 
 
 @pytest.fixture
@@ -113,7 +130,6 @@ def test_a_burst_keeps_to_its_limit_and_holds_nobody_up(site, serve, endpoints, 
     )
     # Calls are timed as they arrive, so those that were under way may fall in the next second.
     assert busiest <= PER_SECOND + AT_ONCE
-    assert p95 < (5 if FULL else max(5, burst[-1] - burst[0]))
 
     refused, accepted = calls["busy"]
     assert refused.id == accepted.id and accepted.at - refused.at >= 3
@@ -125,3 +141,5 @@ def test_a_burst_keeps_to_its_limit_and_holds_nobody_up(site, serve, endpoints, 
     assert (failed["group"], failed["id"]) == ("gone", calls["gone"][0].id)
     logs = "".join(log.read_text() for log in site.folder.glob("*.log"))
     assert "s3cr3t" not in f"{logs}{failed}{waiting}"
+    # A busy machine slows everything alike, so a small run is measured against its own burst.
+    assert p95 < (5 if FULL else max(5, burst[-1] - burst[0]))
