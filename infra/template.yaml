@@ -154,7 +154,7 @@ Resources:
           - Id: sqsjobs
             Status: Enabled
             Prefix: sqsjobs/
-            ExpirationInDays: 35
+            ExpirationInDays: 80
             NoncurrentVersionExpiration: {NoncurrentDays: 1}
 
   ProducerPolicy:

@@ -64,7 +64,7 @@ resource "aws_s3_bucket_lifecycle_configuration" "payloads" {
     }
 
     expiration {
-      days = 35
+      days = 80
     }
 
     noncurrent_version_expiration {

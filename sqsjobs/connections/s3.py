@@ -11,7 +11,7 @@ from sqsjobs.connections import aws
 from sqsjobs.errors import ConfigurationError
 
 FOLDER = "sqsjobs/"
-EXPIRY_DAYS = 35  # a day between touches, 14 on a queue, 14 on its dead-letter queue, and a margin
+EXPIRY_DAYS = 80  # a day between touches, 14 on a queue, 60 as a batch's callback, and a margin
 
 
 class S3Bucket:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from base64 import urlsafe_b64decode
+from base64 import b64decode
 from typing import Any
 
 from sqsjobs import settings
@@ -43,7 +43,8 @@ def _ciphers() -> dict[str, Any]:
 
 def _key(text: str, number: int) -> bytes:
     try:
-        key = bytes.fromhex(text) if len(text) == 64 else urlsafe_b64decode(text + "==")
+        standard = text.replace("-", "+").replace("_", "/") + "=="
+        key = bytes.fromhex(text) if len(text) == 64 else b64decode(standard)
     except ValueError:
         key = b""
     if len(key) != 32:
