@@ -105,7 +105,7 @@ def _placeholder(method: Method) -> Method:
 class Job(_Model):
     """A job: its fields are the payload, its class attributes the options, `handle` the work."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
 
     queue: ClassVar[str | None] = None
     connection: ClassVar[str | None] = None

@@ -6,16 +6,13 @@ from itertools import groupby
 from typing import NamedTuple
 
 from sqsjobs import connections, settings
-from sqsjobs.connections.base import is_fifo
 from sqsjobs.connections.batches import SENDERS
 from sqsjobs.core import send
 from sqsjobs.core.bulk import WINDOW_JOBS
-from sqsjobs.core.courier import Courier, Letter
+from sqsjobs.core.courier import Courier
 from sqsjobs.core.send import Parcel
-from sqsjobs.errors import DispatchError, SqsJobsError
-
-Line = tuple[str, str | None]
-"""A queue and a group. On a FIFO queue, nothing may overtake an earlier job of its line."""
+from sqsjobs.core.shipment import Shipment
+from sqsjobs.errors import DispatchError
 
 
 class Deferred(NamedTuple):
@@ -70,35 +67,9 @@ def release(waiting: Sequence[Deferred]) -> None:
 def send_all(parcels: Sequence[Parcel]) -> dict[int, Exception]:
     """Past the features and on to their queues, in batches. Returns the errors, by index."""
     errors: dict[int, Exception] = {}
-    with ThreadPoolExecutor(SENDERS, "sqsjobs-send") as pool:
-        courier, broken = Courier(pool), dict[Line, Exception]()
+    with ThreadPoolExecutor(SENDERS + 1, "sqsjobs-send") as pool:
+        courier = Courier(pool)
         for start in range(0, len(parcels), WINDOW_JOBS):
-            window = dict(enumerate(parcels[start : start + WINDOW_JOBS], start))
-            errors |= _send_window(window, courier, broken)
-    return errors
-
-
-def _send_window(
-    parcels: dict[int, Parcel], courier: Courier, broken: dict[Line, Exception]
-) -> dict[int, Exception]:
-    errors: dict[int, Exception] = {}
-    letters: dict[int, Letter] = {}
-    for index, parcel in parcels.items():
-        line = parcel.queue, parcel.envelope.group
-        if error := broken.get(line) or courier.outage:
-            errors[index] = error
-            continue
-        try:
-            if send.admit(parcel):
-                entry = send.outgoing(parcel.queue, parcel.envelope, parcel.deduplication_id)
-                letters[index] = Letter(parcel.connection, parcel.queue, entry)
-        except SqsJobsError as refusal:
-            errors[index] = refusal
-            if is_fifo(parcel.queue):
-                broken[line] = refusal
-    refused = courier.deliver(list(letters.values()))
-    for place, index in enumerate(letters):
-        send.conclude(parcels[index], queued=place not in refused)
-        if place in refused:
-            errors[index] = refused[place]
+            refused = Shipment(parcels[start : start + WINDOW_JOBS], courier, pool).finish()
+            errors |= {start + index: error for index, error in refused.items()}
     return errors

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sqsjobs import connections
 from sqsjobs.connections.base import is_fifo, short_name
-from sqsjobs.contrib.deferred import Line, send_all
+from sqsjobs.contrib.deferred import send_all
 from sqsjobs.core import features, packing, registry
 from sqsjobs.core.send import Parcel
 from sqsjobs.envelope import Envelope
@@ -27,6 +27,9 @@ from sqsjobs.logs import log
 TABLE = "sqsjobs_outbox"
 ROWS_AT_ONCE = 200
 RETRY_AFTER, RECONNECT_AFTER = 5, 1
+
+Line = tuple[str, str | None]
+"""A queue and a group. On a FIFO queue, nothing may overtake an earlier job of its line."""
 
 
 class Row(NamedTuple):

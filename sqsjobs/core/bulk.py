@@ -5,14 +5,15 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from sqsjobs.connections.base import MAX_BYTES
 from sqsjobs.connections.batches import SENDERS
 from sqsjobs.core import send
-from sqsjobs.core.courier import Courier, Letter
+from sqsjobs.core.courier import Courier
 from sqsjobs.core.send import Parcel, Routing
+from sqsjobs.core.shipment import Shipment
 from sqsjobs.errors import DispatchError, SqsJobsError
 
 if TYPE_CHECKING:
@@ -56,10 +57,10 @@ class _Bulk:
         self.counts: Counter[str] = Counter()
         self.refused: list[tuple[Job, Exception]] = []
         self.hopeless = False
-        self._window: list[tuple[Job, Parcel, Letter]] = []
+        self._window: list[tuple[Job, Parcel]] = []
         self._bytes, self._opened = 0, time.monotonic()
-        self._sent: list[tuple[Job, Parcel, Letter]] = []
-        self._sending: Future[dict[int, Exception]] | None = None
+        self._sent: list[tuple[Job, Parcel]] = []
+        self._sending: Shipment | None = None
         self._pool = ThreadPoolExecutor(SENDERS + 1, "sqsjobs-send")
         self._courier = Courier(self._pool)
 
@@ -81,10 +82,8 @@ class _Bulk:
                 self.counts["deferred"] += 1
             elif not parcel.connection.shared:  # in order, and on the caller's thread
                 self.counts[send.send_now(parcel)] += 1
-            elif send.admit(parcel):
-                self._hold(job, parcel)
             else:
-                self.counts["duplicate"] += 1
+                self._hold(job, parcel)
         except SqsJobsError as error:
             # Its FIFO group may not be known, so nothing may go after it.
             self.refused.append((job, error))
@@ -102,9 +101,10 @@ class _Bulk:
         )
 
     def _hold(self, job: Job, parcel: Parcel) -> None:
-        entry = send.outgoing(parcel.queue, parcel.envelope, parcel.deduplication_id)
-        self._window.append((job, parcel, Letter(parcel.connection, parcel.queue, entry)))
-        self._bytes += len(entry.body)
+        for feature in parcel.features:
+            feature.on_deferred(parcel)
+        self._window.append((job, parcel))
+        self._bytes += len(parcel.envelope.dump())
         slow = time.monotonic() - self._opened > WINDOW_SECONDS
         if slow or len(self._window) >= WINDOW_JOBS or self._bytes >= WINDOW_BYTES:
             self._flush()
@@ -112,16 +112,15 @@ class _Bulk:
     def _flush(self) -> None:
         self._collect()
         self._sent, self._window = self._window, []
-        self._sending = self._pool.submit(self._courier.deliver, [each[2] for each in self._sent])
+        self._sending = Shipment([parcel for _, parcel in self._sent], self._courier, self._pool)
         self._bytes, self._opened = 0, time.monotonic()
 
     def _collect(self) -> None:
-        errors = self._sending.result() if self._sending else {}
-        for index, (job, parcel, _) in enumerate(self._sent):
-            send.conclude(parcel, queued=index not in errors)
-            if index in errors:
-                self.refused.append((job, errors[index]))
-        self.counts["queued"] += len(self._sent) - len(errors)
+        if self._sending:
+            errors, duplicates = self._sending.finish(), self._sending.duplicates
+            self.refused += [(self._sent[index][0], errors[index]) for index in sorted(errors)]
+            self.counts.update(queued=len(self._sent) - len(errors) - duplicates)
+            self.counts.update(duplicate=duplicates)
         self._sent, self._sending = [], None
         if self._courier.outage or len(self.refused) >= MAX_REFUSALS:
             self.hopeless = True

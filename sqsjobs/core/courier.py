@@ -9,11 +9,14 @@ from sqsjobs.connections.base import BATCH, MAX_BYTES, Connection, Outgoing, is_
 from sqsjobs.connections.batches import SENDERS, insist
 from sqsjobs.errors import ServiceError, SqsJobsError
 
+_BEHIND = "An earlier job of its FIFO group was not queued."
+
 
 class Letter(NamedTuple):
     connection: Connection
     queue: str
     entry: Outgoing
+    refusal: Exception | None = None  # set: it is not to be sent, nor anything behind it in line
 
     @property
     def line(self) -> tuple[str, str | None] | None:
@@ -35,10 +38,10 @@ class Courier:
         """Returns why each letter that was not sent was not, by index."""
         errors: dict[int, Exception] = {}
         for wanted in _rounds(letters):
-            blocked = [index for index, one in wanted.items() if one.line in self._broken_lines]
-            for index in blocked:
-                errors[index] = ServiceError("An earlier job of its FIFO group was not queued.")
-                del wanted[index]
+            for index, letter in list(wanted.items()):
+                if letter.refusal or letter.line in self._broken_lines:
+                    errors[index] = letter.refusal or ServiceError(_BEHIND)
+                    self._broken_lines.update(filter(None, [wanted.pop(index).line]))
             for refused in self._pool.map(self._send, _batches(wanted)):
                 errors |= refused
                 self._broken_lines.update(filter(None, (letters[i].line for i in refused)))
@@ -47,7 +50,7 @@ class Courier:
     def _send(self, batch: Batch) -> dict[int, Exception]:
         if self.outage:
             return dict.fromkeys(batch, self.outage)
-        indexes, (connection, queue, _) = list(batch), next(iter(batch.values()))
+        indexes, (connection, queue, *_) = list(batch), next(iter(batch.values()))
         refused: Mapping[int, Exception]
         try:
             refused = insist(connection.send, queue, [letter.entry for letter in batch.values()])

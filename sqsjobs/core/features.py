@@ -34,6 +34,10 @@ class Feature:
     def on_deferred(self, parcel: Parcel) -> None:
         """It will be sent later, perhaps elsewhere: note now whatever needs the job's fields."""
 
+    def lane(self, parcel: Parcel) -> str | None:
+        """After `on_deferred`: what it contends for, if the next two steps wait on the store."""
+        return None
+
     def before_send(self, parcel: Parcel) -> bool:
         """May replace `parcel.envelope`. Return False to drop the job as a duplicate."""
         return True

@@ -99,12 +99,13 @@ def send_now(parcel: Parcel) -> Status:
         post(parcel.connection, parcel.queue, parcel.envelope, parcel.deduplication_id)
         queued = True
     finally:
-        conclude(parcel, queued)
+        tell_features(parcel, queued)
+    announce(parcel)
     return "queued"
 
 
 def admit(parcel: Parcel) -> bool:
-    """Let the features see the parcel. If this returns True, `conclude` must follow."""
+    """Let the features see the parcel. If this returns True, `tell_features` must follow."""
     for index, feature in enumerate(parcel.features):
         admitted = False
         try:
@@ -117,11 +118,13 @@ def admit(parcel: Parcel) -> bool:
     return True
 
 
-def conclude(parcel: Parcel, queued: bool) -> None:
+def tell_features(parcel: Parcel, queued: bool) -> None:
     _after_send(parcel, parcel.features, queued)
-    if queued:
-        envelope = parcel.envelope
-        events.emit(events.JobQueued(envelope.id, envelope.job, short_name(parcel.queue), 0))
+
+
+def announce(parcel: Parcel) -> None:
+    envelope = parcel.envelope
+    events.emit(events.JobQueued(envelope.id, envelope.job, short_name(parcel.queue), 0))
 
 
 def post(

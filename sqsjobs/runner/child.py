@@ -11,6 +11,8 @@ import time
 import traceback
 from contextlib import suppress
 from contextvars import copy_context
+from importlib import import_module
+from inspect import iscoroutinefunction
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -155,6 +157,8 @@ def _set_up(configured: dict[str, Any], defaults: dict[str, Any], terminal: bool
     registry.set_defaults(defaults)
     registry.load_app()
     settings.configure(**configured)  # the command line outranks the app's own configure()
+    if any(iscoroutinefunction(job.handle) for job in registry.jobs().values()):
+        import_module("sqsjobs.loop")  # or asyncio would load during the first such job
     logs.install(terminal)
     telemetry.start()
 

@@ -26,6 +26,9 @@ class Debounce(Feature):
             )
         note_key(parcel, "debounce")
 
+    def lane(self, parcel: Parcel) -> str | None:
+        return state(parcel.envelope, "debounce").get("key")
+
     def before_send(self, parcel: Parcel) -> bool:
         if not parcel.options.debounce or not may_be_dropped(parcel):
             return True

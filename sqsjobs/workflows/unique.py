@@ -19,6 +19,9 @@ class Unique(Feature):
         if parcel.options.unique_for and may_be_dropped(parcel):
             note_key(parcel, "unique")
 
+    def lane(self, parcel: Parcel) -> str | None:
+        return state(parcel.envelope, "unique").get("key")
+
     def before_send(self, parcel: Parcel) -> bool:
         if not parcel.options.unique_for or not may_be_dropped(parcel):
             return True

@@ -7,7 +7,7 @@ from base64 import b64decode
 from uuid import uuid4
 
 import pytest
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 
 from sqsjobs import Job, clock, connections, current_job, failed, stores
 from sqsjobs.aws_lambda import handler
@@ -29,6 +29,17 @@ class Sample(Job):
 
     def handle(self):
         seen.append((self, self.attempts, current_job().checkpoint))
+
+
+class Patch(BaseModel):
+    name: str = ""
+    size: int = 0
+
+
+class Nested(Sample):
+    patch: Patch
+
+    job_name = "formats.Nested"
 
 
 class Sealed(Sample):
@@ -62,10 +73,12 @@ def test_messages_and_their_objects_and_checkpoints(stored):
         "compressed": (Sample(text="x" * 100_000), 1, None),
         "encrypted": (Sealed(text="private"), 1, None),
         "in the bucket": (Sample(text="y" * 1_000_000), 1, None),
+        "nested": (Nested(patch=Patch(size=2)), 1, None),
     }
     for body in stored["messages"].values():
         handler(lambda_event(body))
     assert dict(zip(stored["messages"], seen, strict=True)) == expected
+    assert seen[-1][0].patch.model_fields_set == {"size"}
 
 
 def test_failed_jobs(stored, site):
