@@ -3,12 +3,13 @@
 python -m benchmarks.store_requests
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from typing import Any
 
 from sqsjobs import Job, batch, chain, dispatch_many, stores, testing
 from sqsjobs.middleware import RateLimited, ThrottlesExceptions, WithoutOverlapping
-from sqsjobs.stores.base import Key, Record, Write
+from sqsjobs.stores.base import Key, Record
 from sqsjobs.stores.memory import MemoryStore
 
 JOBS = 2000
@@ -37,9 +38,9 @@ class CountingStore(MemoryStore):
         found = ((name, MemoryStore.get(self, (folder, name))) for name in names)
         return ((name, record) for name, record in found if record)
 
-    def commit(self, writes: Sequence[Write]) -> bool:
+    def commit(self, *write: Any) -> bool:
         self.requests.append("commit")
-        return super().commit(writes)
+        return super().commit(*write)
 
 
 class Plain(Job):

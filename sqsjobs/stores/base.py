@@ -7,7 +7,7 @@ import os
 import random
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from sqsjobs.errors import Unavailable
@@ -16,20 +16,12 @@ Key = tuple[str, str]
 """A folder and a name in it, each up to 512 bytes. DynamoDB keeps a folder on one partition."""
 
 ANY = "any"  # as `expect`: write whatever is there
-MAX_WRITES = 100
 FOREVER = 10 * 365 * 86_400
 
 
 class Record(NamedTuple):
     value: Any
     version: str
-
-
-class Write(NamedTuple):
-    key: Key
-    value: Any  # JSON of up to 256 KiB; None deletes
-    ttl: float
-    expect: str | None = ANY  # the version that must be there; None: no live record may be
 
 
 class Store(ABC):
@@ -43,10 +35,10 @@ class Store(ABC):
         """The folder's records with their names, in order of name."""
 
     @abstractmethod
-    def commit(self, writes: Sequence[Write]) -> bool:
-        """Make all the writes (up to `MAX_WRITES`, to distinct keys), or none.
+    def commit(self, key: Key, value: Any, ttl: float, expect: str | None = ANY) -> bool:
+        """Write JSON of up to 256 KiB, or delete with None, if the version is the one expected.
 
-        False means that an expectation failed or that another writer got in the way: read again.
+        To expect None is to expect no live record. False means that it was not so: read again.
         After a lost reply a commit may have happened all the same, so make changes idempotent.
         """
 
@@ -59,9 +51,7 @@ class Store(ABC):
         return record.value if record else None
 
     def put(self, key: Key, value: Any, ttl: float) -> None:
-        for _ in contended():
-            if self.commit([Write(key, value, ttl)]):
-                return
+        self.commit(key, value, ttl)
 
     def claim(self, key: Key, ttl: float) -> bool:
         """True for one caller only, until the claim expires."""
@@ -77,7 +67,7 @@ class Store(ABC):
         for _ in contended():
             old, version = self.get(key) or (None, None)
             new = change(old)
-            if new == old or self.commit([Write(key, new, ttl, version)]):
+            if new == old or self.commit(key, new, ttl, version):
                 return new
 
 

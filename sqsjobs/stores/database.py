@@ -2,9 +2,8 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,7 +12,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqsjobs import clock, settings
 from sqsjobs.connections.database_engine import Moment, open_database
 from sqsjobs.errors import StoreMissing
-from sqsjobs.stores.base import ANY, Key, Record, Store, Write, new_version
+from sqsjobs.stores.base import ANY, Key, Record, Store, new_version
 
 PAGE = 500
 PURGE_EVERY = 60
@@ -85,23 +84,19 @@ class DatabaseStore(Store):
                 return
             start = rows[-1].name.decode() + "\0"
 
-    def commit(self, writes: Sequence[Write]) -> bool:
+    def commit(self, key: Key, value: Any, ttl: float, expect: str | None = ANY) -> bool:
         self._purge()
+        change = {
+            "expect": expect,
+            "new_value": json.dumps(value),
+            "new_version": new_version(),
+            "new_expires_at": clock.now() + ttl,
+        }
         with self._begin() as database:
-            # In one order for all writers, so that no two can deadlock.
-            for key, value, ttl, expect in sorted(writes, key=attrgetter("key")):
-                change = {
-                    "expect": expect,
-                    "new_value": json.dumps(value),
-                    "new_version": new_version(),
-                    "new_expires_at": clock.now() + ttl,
-                }
-                statement = self._writes.get(expect, _REPLACE)
-                if not database.execute(statement, _at(key) | change).all():
-                    database.rollback()
-                    return False
-                if value is None:
-                    database.execute(_DELETE, _at(key))
+            if not database.execute(self._writes.get(expect, _REPLACE), _at(key) | change).all():
+                return False
+            if value is None:
+                database.execute(_DELETE, _at(key))
         return True
 
     def provision(self) -> bool:

@@ -2,18 +2,17 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from sqsjobs import clock
 from sqsjobs.connections import aws
 from sqsjobs.errors import StoreMissing
-from sqsjobs.stores.base import ANY, Key, Record, Store, Write, new_version
+from sqsjobs.stores.base import ANY, Key, Record, Store, new_version
 
 Json = dict[str, Any]
 
 TTL_ATTRIBUTE = "expires"
-_LOST = ("ConditionalCheckFailed", "TransactionConflict", "TransactionCanceled")
 
 
 class DynamoDbStore(Store):
@@ -40,13 +39,20 @@ class DynamoDbStore(Store):
                 return
             request["ExclusiveStartKey"] = page["LastEvaluatedKey"]
 
-    def commit(self, writes: Sequence[Write]) -> bool:
-        steps = [self._step(write) for write in writes]
-        if len(steps) == 1:
-            kind, request = steps[0]
-            return self.call(f"{kind}Item", **request) is not None
-        items = [{kind: request} for kind, request in steps]
-        return self.call("TransactWriteItems", TransactItems=items) is not None
+    def commit(self, key: Key, value: Any, ttl: float, expect: str | None = ANY) -> bool:
+        now, version = clock.now(), new_version()
+        request = {"TableName": self.table} | (
+            {} if expect == ANY else _condition(expect, version, now)
+        )
+        if value is None:
+            return self.call("DeleteItem", Key=_key(key), **request) is not None
+        item = _key(key) | {
+            "json": {"S": json.dumps(value, separators=(",", ":"))},
+            "version": {"S": version},
+            "live_until": {"N": repr(now + ttl)},
+            TTL_ATTRIBUTE: {"N": str(math.ceil(now + ttl))},
+        }
+        return self.call("PutItem", Item=item, **request) is not None
 
     def provision(self) -> bool:
         try:
@@ -70,15 +76,14 @@ class DynamoDbStore(Store):
         return True
 
     def call(self, action: str, **request: Any) -> Any:
-        """The reply, or None if a condition failed or another transaction was in the way."""
-        permission = "PutItem" if action == "TransactWriteItems" else action
-        with aws.translated(f"dynamodb:{permission}", self.table):
+        """The reply, or None if a condition failed."""
+        with aws.translated(f"dynamodb:{action}", self.table):
             client = aws.client("dynamodb", read_timeout=5)
             try:
                 return getattr(client, aws.method_name(action))(**request)
             except client.exceptions.ClientError as error:
                 code = error.response["Error"]["Code"]
-                if code.startswith(_LOST):
+                if code.startswith("ConditionalCheckFailed"):
                     return None
                 # The last is what an endpoint that serves only SQS answers.
                 if code.startswith("ResourceNotFound") or code.endswith("UnsupportedOperation"):
@@ -88,27 +93,18 @@ class DynamoDbStore(Store):
                     ) from None
                 raise
 
-    def _step(self, write: Write) -> tuple[str, Json]:
-        now, version = clock.now(), new_version()
-        request: Json = {"TableName": self.table}
-        if write.expect != ANY:
-            # Our own version passes too: boto3 repeats a write whose reply was lost.
-            values = {":now": {"N": repr(now)}, ":ours": {"S": version}}
-            condition = "attribute_not_exists(pk) OR live_until <= :now"
-            if write.expect:
-                values[":expected"] = {"S": write.expect}
-                condition = "version = :expected AND live_until > :now"
-            request["ConditionExpression"] = f"version = :ours OR {condition}"
-            request["ExpressionAttributeValues"] = values
-        if write.value is None:
-            return "Delete", request | {"Key": _key(write.key)}
-        item = _key(write.key) | {
-            "json": {"S": json.dumps(write.value, separators=(",", ":"))},
-            "version": {"S": version},
-            "live_until": {"N": repr(now + write.ttl)},
-            TTL_ATTRIBUTE: {"N": str(math.ceil(now + write.ttl))},
-        }
-        return "Put", request | {"Item": item}
+
+def _condition(expect: str | None, version: str, now: float) -> Json:
+    # Our own version passes too: boto3 repeats a write whose reply was lost.
+    values = {":now": {"N": repr(now)}, ":ours": {"S": version}}
+    condition = "attribute_not_exists(pk) OR live_until <= :now"
+    if expect:
+        values[":expected"] = {"S": expect}
+        condition = "version = :expected AND live_until > :now"
+    return {
+        "ConditionExpression": f"version = :ours OR {condition}",
+        "ExpressionAttributeValues": values,
+    }
 
 
 def _key(key: Key) -> Json:

@@ -3,10 +3,11 @@
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any
 
 from sqsjobs import clock
-from sqsjobs.stores.base import ANY, Key, Record, Store, Write, new_version
+from sqsjobs.stores.base import ANY, Key, Record, Store, new_version
 
 
 class MemoryStore(Store):
@@ -25,18 +26,16 @@ class MemoryStore(Store):
             names = sorted(self._folders.get(folder, ()))
         return ((name, record) for name in names if (record := self.get((folder, name))))
 
-    def commit(self, writes: Sequence[Write]) -> bool:
-        texts = [json.dumps(write.value) for write in writes]
+    def commit(self, key: Key, value: Any, ttl: float, expect: str | None = ANY) -> bool:
+        (folder, name), text = key, json.dumps(value)
         with self._lock:
-            for write in writes:
-                row = self._live(write.key)
-                if write.expect not in (ANY, row[1] if row else None):
-                    return False
-            for ((folder, name), value, ttl, _), text in zip(writes, texts, strict=True):
-                if value is None:
-                    self._folders[folder].pop(name, None)
-                else:
-                    self._folders[folder][name] = text, new_version(), clock.now() + ttl
+            row = self._live(key)
+            if expect not in (ANY, row[1] if row else None):
+                return False
+            if value is None:
+                self._folders[folder].pop(name, None)
+            else:
+                self._folders[folder][name] = text, new_version(), clock.now() + ttl
         return True
 
     def provision(self) -> bool:

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterator, Sequence
 from math import ceil
+from typing import Any
 from urllib.parse import quote
 
 from sqsjobs import clock, settings
 from sqsjobs.connections.redis_client import open_server
-from sqsjobs.stores.base import Key, Record, Store, Write, new_version
+from sqsjobs.stores.base import ANY, Key, Record, Store, new_version
 
 PAGE = 500
 
@@ -23,25 +24,19 @@ local found = {{}}
 for i, key in ipairs(KEYS) do found[i] = live(key) end
 return found
 """
-# Each write has two keys (record, folder) and five arguments, after the time and the new version.
 _COMMIT = f"""{_LIVE}
-for i = 1, #KEYS / 2 do
-  local expect = ARGV[5 * i - 2]
-  if expect ~= 'any' and expect ~= (live(KEYS[2 * i - 1])[2] or '') then return 0 end
-end
-for i = 1, #KEYS / 2 do
-  local record, folder = unpack(KEYS, 2 * i - 1, 2 * i)
-  local name, value, expires, ttl = unpack(ARGV, 5 * i - 1, 5 * i + 2)
-  if value == 'null' then
-    redis.call('DEL', record)
-    redis.call('ZREM', folder, name)
-  else
-    redis.call('HSET', record, 'value', value, 'version', ARGV[2], 'expires_at', expires)
-    redis.call('PEXPIRE', record, ttl)
-    redis.call('ZREMRANGEBYSCORE', folder, '-inf', ARGV[1])
-    redis.call('ZADD', folder, expires, name)
-    if redis.call('PTTL', folder) < tonumber(ttl) then redis.call('PEXPIRE', folder, ttl) end
-  end
+local record, folder = unpack(KEYS)
+local version, expect, name, value, expires, ttl = unpack(ARGV, 2)
+if expect ~= 'any' and expect ~= (live(record)[2] or '') then return 0 end
+if value == 'null' then
+  redis.call('DEL', record)
+  redis.call('ZREM', folder, name)
+else
+  redis.call('HSET', record, 'value', value, 'version', version, 'expires_at', expires)
+  redis.call('PEXPIRE', record, ttl)
+  redis.call('ZREMRANGEBYSCORE', folder, '-inf', ARGV[1])
+  redis.call('ZADD', folder, expires, name)
+  if redis.call('PTTL', folder) < tonumber(ttl) then redis.call('PEXPIRE', folder, ttl) end
 end
 return 1
 """
@@ -62,13 +57,10 @@ class RedisStore(Store):
             records = self._read([(folder, name) for name in page])
             yield from ((name, found) for name, found in zip(page, records, strict=True) if found)
 
-    def commit(self, writes: Sequence[Write]) -> bool:
-        now, keys = clock.now(), list[str]()
-        arguments: list[str | float] = [now, new_version()]
-        for key, value, ttl, expect in writes:
-            keys += _record_key(key), _folder_key(key[0])
-            arguments += expect or "", key[1], json.dumps(value), now + ttl, ceil(ttl * 1000)
-        return bool(self._server.run(_COMMIT, keys, arguments))
+    def commit(self, key: Key, value: Any, ttl: float, expect: str | None = ANY) -> bool:
+        now, keys = clock.now(), [_record_key(key), _folder_key(key[0])]
+        record = key[1], json.dumps(value), now + ttl, ceil(ttl * 1000)
+        return bool(self._server.run(_COMMIT, keys, [now, new_version(), expect or "", *record]))
 
     def provision(self) -> bool:
         self._server.refuse_cache("allkeys", "volatile")  # every record has an expiry

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from sqsjobs import clock
 from sqsjobs.connections.base import DAY
 from sqsjobs.errors import PayloadError
-from sqsjobs.stores.base import Key, Write, contended
+from sqsjobs.stores.base import Key, contended
 from sqsjobs.workflows.identity import derive
 from sqsjobs.workflows.pages import Counts, store
 from sqsjobs.workflows.parcels import Json
@@ -67,7 +67,7 @@ def create(id: str, about: Json, callbacks: Json) -> Header:
     now = clock.now()
     header = Header(id=id, **about, created_at=now, expires_at=now + LIFE, callbacks=[*callbacks])
     for _ in contended():
-        if store().commit([_write(header, None)]):
+        if _write(header, None):
             break
         if found := read(id):
             header = found
@@ -122,7 +122,7 @@ def update(id: str, change: Callable[[Header], Header]) -> Header | None:
         new = change(old := Header.model_validate(record.value))
         if new == old:
             return old
-        if store().commit([_write(new, record.version)]):
+        if _write(new, record.version):
             _glanced.pop(id, None)
             if new.expires_at != old.expires_at:
                 list_it(new)
@@ -144,8 +144,8 @@ def listed() -> Iterator[str]:
     return (record.value for _, record in store().scan(_INDEX))
 
 
-def _write(header: Header, expect: str | None) -> Write:
-    return Write(_key(header.id), header.model_dump(mode="json"), _ttl(header), expect)
+def _write(header: Header, expect: str | None) -> bool:
+    return store().commit(_key(header.id), header.model_dump(mode="json"), _ttl(header), expect)
 
 
 def _ttl(header: Header) -> float:

@@ -18,7 +18,6 @@ from sqsjobs.core import bulk
 from sqsjobs.core.features import Feature
 from sqsjobs.core.send import Parcel
 from sqsjobs.errors import ConfigurationError
-from sqsjobs.stores.base import Write
 from sqsjobs.workflows import headers, pages, parcels
 from sqsjobs.workflows.headers import Header
 from sqsjobs.workflows.pages import State
@@ -122,7 +121,7 @@ class _Window(Feature):
         """A key keeps the page that it was first offered, in whatever order it comes again."""
         store, key = pages.store(), (f"batch-member:{newcomer.parcel.envelope.id}", "-")
         ttl = max(self.header.expires_at - clock.now(), 1)
-        if store.commit([Write(key, newcomer.page, ttl, expect=None)]):
+        if store.commit(key, newcomer.page, ttl, None):
             return newcomer
         return newcomer._replace(page=store.update(key, lambda page: page or newcomer.page, ttl))
 

@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from sqsjobs import clock
-from sqsjobs.stores.base import Write
 
 A, B = ("folder", "a"), ("other", "b")
 
@@ -19,21 +18,13 @@ def test_json_comes_back_as_it_was_written(store):
 
 
 def test_a_write_needs_the_version_that_it_expects(store):
-    assert store.commit([Write(A, 1, 60, expect=None)])
-    assert not store.commit([Write(A, 2, 60, expect=None)])
+    assert store.commit(A, 1, 60, expect=None)
+    assert not store.commit(A, 2, 60, expect=None)
     version = store.get(A).version
-    assert store.commit([Write(A, 3, 60, expect=version)])
-    assert not store.commit([Write(A, 4, 60, expect=version)])
-    assert not store.commit([Write(A, None, 60, expect=version)])
+    assert store.commit(A, 3, 60, expect=version)
+    assert not store.commit(A, 4, 60, expect=version)
+    assert not store.commit(A, None, 60, expect=version)
     assert store.read(A) == 3
-
-
-def test_a_commit_is_all_or_nothing(store):
-    store.put(B, "taken", 60)
-    assert not store.commit([Write(A, 1, 60, None), Write(B, 1, 60, None)])
-    assert (store.read(A), store.read(B)) == (None, "taken")
-    assert store.commit([Write(A, 1, 60, None), Write(B, None, 60, store.get(B).version)])
-    assert (store.read(A), store.read(B)) == (1, None)
 
 
 def test_an_expired_record_is_as_good_as_absent(store):
@@ -42,8 +33,8 @@ def test_an_expired_record_is_as_good_as_absent(store):
     clock.offset += 61
     assert store.get(A) is None
     assert list(store.scan("folder")) == []
-    assert not store.commit([Write(A, "new", 60, version)])
-    assert store.commit([Write(A, "new", 60, None)])
+    assert not store.commit(A, "new", 60, version)
+    assert store.commit(A, "new", 60, None)
 
 
 def test_a_scan_gives_one_folder_in_order_of_name(store):

@@ -102,10 +102,7 @@ def _sqs_needs(method, url, headers, body):
 
 def _dynamodb_needs(method, url, headers, body):
     request, action = json.loads(body), headers["X-Amz-Target"].partition(".")[2]
-    # A transaction has no action of its own, and takes those of its steps.
-    steps = [(f"{k}Item", v) for step in request.get("TransactItems", ()) for k, v in step.items()]
-    for name, step in steps or [(action, request)]:
-        yield name, arn("dynamodb", f"table/{step['TableName']}")
+    yield action, arn("dynamodb", f"table/{request['TableName']}")
 
 
 def _s3_needs(method, url, headers, body):

@@ -55,11 +55,11 @@ def requests(jobs, monkeypatch):
     counts, store = Counter(), stores.stand_in
 
     def counted(name, call):
-        def count(argument):
+        def count(key, *rest):
             counts[name] += 1
             if name == "commit":
-                counts.update(write.key for write in argument)
-            return call(argument)
+                counts[key] += 1
+            return call(key, *rest)
 
         return count
 
