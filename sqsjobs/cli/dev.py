@@ -16,6 +16,7 @@ from sqsjobs.cli import options
 from sqsjobs.cli.output import say
 from sqsjobs.cli.reload import run_reloading, start_worker
 from sqsjobs.cli.work import work
+from sqsjobs.runner.launch import kill_descendants
 
 USUAL_PORT = 4599  # the same each time, so that a second terminal stays set up
 
@@ -73,7 +74,7 @@ def _run_beside_worker(command: list[str], arguments: list[str], queues: Sequenc
     worker = start_worker(arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        code = subprocess.call(command)
+        code = _run(command)
         while code == 0 and worker.poll() is None and _has_work(queues):
             time.sleep(0.2)
     except OSError as error:
@@ -82,6 +83,16 @@ def _run_beside_worker(command: list[str], arguments: list[str], queues: Sequenc
         worker.terminate()
         worker.wait()
     return code or worker.returncode if worker.returncode > 0 else code
+
+
+def _run(command: list[str]) -> int:
+    with subprocess.Popen(command) as process:
+        try:
+            return process.wait()
+        except KeyboardInterrupt:  # a server's reloader would leave its child holding the port
+            kill_descendants(process.pid)
+            process.kill()
+            raise
 
 
 def _has_work(queues: Sequence[str]) -> bool:

@@ -100,3 +100,10 @@ def test_the_demo_shows_what_it_says(site):
     ]
     assert re.search(".*".join(map(re.escape, expected)), shown, re.DOTALL), shown
     assert "Printed the label" in shown.partition("is mended")[2]
+
+
+def test_stopping_dev_ends_all_that_its_command_started(site):
+    dev = site.start("dev", "--port", 0, "--", "sh", "-c", "sleep 300 & echo child=$!; wait")
+    child = int(site.until(lambda: re.search(r"child=(\d+)", dev.output), 60)[1])
+    dev.stop()
+    site.until(lambda: not is_alive(child))
