@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import ceil, inf
 from typing import Any, Protocol
 
-from sqsjobs.connections.base import BATCH, Message, short_name
+from sqsjobs.connections.base import BATCH, Message, is_fifo, short_name
 from sqsjobs.connections.feed import Feed
 from sqsjobs.errors import AccessDenied, QueueNotFound, SqsJobsError
 from sqsjobs.logs import log
@@ -64,6 +64,12 @@ class Intake:
         """Whether a poll has been open for far longer than any timeout allows."""
         sources = self.sources.values()
         return any(s.polls and now - max(s.answered_at, s.dry_at) > 180 for s in sources)
+
+    def known_empty(self) -> list[str]:
+        """The queues on which a poll is waiting. On FIFO it may be waiting for a group's turn."""
+        now = time.monotonic()
+        waiting = (s.queue for s in self.sources.values() if s.is_dry(now) and not s.failures)
+        return [queue for queue in waiting if not is_fifo(queue)]
 
     def found_nothing_since(self, moment: float) -> bool:
         return all(s.paused or s.empty_since >= moment for s in self.sources.values())

@@ -76,7 +76,7 @@ class _Heart:
                 roster.sign_in(self._id, state)
             else:
                 roster.sign_out(self._id)
-            history.record(self._worker.config.queues, runs)
+            history.record(self._worker.config.queues, runs, self._worker.intake.known_empty())
 
     def _state(self) -> roster.Worker:
         worker, config = self._worker, self._worker.config

@@ -176,3 +176,13 @@ def test_records_of_the_first_release_open():
     assert series.outcomes == minute.runs == {"done": 3, "released": 0, "retry": 1, "failed": 0}
     assert (series.ran.mean, series.ran.longest, series.waited.mean) == (0.5, 1.4, 2)
     assert 1 < series.ran.quantile(0.95) <= 1.4
+
+
+def test_an_idle_worker_asks_sqs_nothing_for_the_history(stored_site):
+    site = stored_site
+    site.work(brief=False)
+    site.until(lambda: history.since(history.this_minute() - 1).minutes)
+    site.sqs.reset()
+    site.advance(120)  # to a minute that nobody has measured
+    site.until(lambda: history.since(history.this_minute() - 1).minutes, 60)
+    assert site.sqs.calls("GetQueueAttributes") == 0
