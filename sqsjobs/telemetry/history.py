@@ -36,7 +36,8 @@ def this_minute() -> int:
 
 def record(queues: Iterable[str], tally: Tally | None = None, empty: Iterable[str] = ()) -> None:
     """Add the runs to this minute, and the depth of each queue that nobody has measured in it."""
-    minute, measured = this_minute(), dict[str, int | None].fromkeys(map(short_name, empty), 0)
+    minute = this_minute()
+    measured: dict[str, int | None] = dict.fromkeys(map(short_name, empty), 0)
 
     def add(old: dict[str, Any] | None) -> dict[str, Any]:
         old = old or {"runs": [], "waiting": {}}

@@ -9,6 +9,7 @@ from starlette.testclient import TestClient
 from sqsjobs import Batch, batch, chain, dispatch_many
 from sqsjobs.cli import cli
 from sqsjobs.connections.base import DAY
+from sqsjobs.core import registry
 from sqsjobs.dashboard import create_app
 from sqsjobs.testing import receive_lambda_event
 from tests.infra.app import Debounced, Limited, Unique
@@ -16,6 +17,7 @@ from tests.infra.templates import Template, grants
 from tests.support.app import Eager, Scripted
 
 QUEUES = "--queue=default,default.fifo"
+OWN_JOBS = ("tests.infra.", "tests.support.")
 
 MAY_GO_UNUSED = {
     "s3:ListBucket",  # no call is named so, but without it S3 says "denied" of a missing object
@@ -94,7 +96,10 @@ def kinds(granted):
     return {(action, resource.removesuffix(".fifo")) for action, resource in granted}
 
 
-def test_each_policy_allows_what_its_role_calls_and_no_more(cloud, bare_site, prefix):
+def test_each_policy_allows_what_its_role_calls_and_no_more(cloud, bare_site, prefix, monkeypatch):
+    # doctor runs in this process, and would judge the jobs of every other test too.
+    own = {n: cls for n, cls in registry.jobs().items() if n.startswith(OWN_JOBS)}
+    monkeypatch.setattr(registry, "jobs", lambda: own)
     bare_site.set(AWS_ACCESS_KEY_ID="producer")
     batch_id = produce(bare_site)
     bare_site.set(AWS_ACCESS_KEY_ID="worker")

@@ -53,18 +53,18 @@ def test_watching_draws_a_bar_until_the_batch_has_finished(app_site):
     found, (terminal, other_end) = batch([Work()] * 3).dispatch(), pty.openpty()
     command = [sys.executable, "-m", "sqsjobs", "batch", "show", found.id, "--watch"]
     variables = os.environ | {"TERM": "xterm"}
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=other_end, env=variables
-    ) as watch:
-        drawn = b""
-        while b"0/3" not in drawn:
-            drawn += os.read(terminal, 4096)
-        os.close(other_end)
-        app_site.work()
-        with suppress(OSError):  # how Linux ends a terminal's output
-            while os.read(terminal, 4096):
-                pass
-        assert b"100%" in watch.stdout.read()
+    watch = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=other_end, env=variables)
+    app_site.enter_context(watch)
+    app_site.callback(watch.kill)
+    os.close(other_end)
+    drawn = b""
+    while b"0/3" not in drawn:
+        drawn += os.read(terminal, 4096)
+    app_site.work()
+    with suppress(OSError):  # how Linux ends a terminal's output
+        while os.read(terminal, 4096):
+            pass
+    assert b"100%" in watch.stdout.read()
     os.close(terminal)
 
 
