@@ -11,7 +11,7 @@ from sqsjobs.core import features, registry
 from sqsjobs.core.courier import Letter
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.failed.record import FailedJob
-from sqsjobs.failed.scan import Progress, Scan, app_queues, sources_by_dead_letters
+from sqsjobs.failed.scan import Progress, Scan, app_queues, empty_among, sources_by_dead_letters
 from sqsjobs.options import Options, queue_reference
 
 
@@ -72,7 +72,10 @@ def _act(ids: Sequence[Ids], filters: Filters, progress: Progress | None, action
     connection, found, matches = connections.get(), Found(), matcher(filters)
     theirs = [one.queue for one in chosen if isinstance(one, FailedJob)]
     queues = _queues(filters) or dict.fromkeys(app_queues(connection) + theirs)
-    for dead_letters, sources in sources_by_dead_letters(connection, queues).items():
+    places = sources_by_dead_letters(connection, queues)
+    for dead_letters in empty_among(connection, places):
+        del places[dead_letters]
+    for dead_letters, sources in places.items():
         with Scan(connection, dead_letters, sources, progress) as scan:
             jobs = [j for j in scan.gather() if (not ids or j.id.lower() in wanted) and matches(j)]
             found.errors |= action(scan, jobs)

@@ -5,8 +5,11 @@ A scan changes nothing that it is not told to. If it is killed, its leases run o
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import compress
 from typing import Self
 
 from sqsjobs import clock
@@ -46,6 +49,23 @@ def sources_by_dead_letters(connection: Connection, queues: Iterable[str]) -> di
     for queue in queues:
         found.setdefault(connection.dead_letters(queue), []).append(queue)
     return found
+
+
+def empty_among(connection: Connection, dead_letters: Collection[str]) -> set[str]:
+    """SQS's counts lag, so it takes a second's poll to be sure. These polls go side by side."""
+
+    def count(queue: str) -> int:
+        info = connection.describe(queue)
+        return info.visible + info.in_flight
+
+    def is_empty(queue: str) -> bool:
+        poll = partial(connection.receive, queue, limit=1, wait=int(connection.shared), lease=0)
+        with suppress(Unavailable):  # its scan has more patience
+            return not (count(queue) or poll() or count(queue))
+        return False
+
+    with ThreadPoolExecutor(SENDERS) as pool:
+        return set(compress(dead_letters, pool.map(is_empty, dead_letters)))
 
 
 class Scan:

@@ -11,7 +11,7 @@ from sqsjobs.core.courier import Letter
 from sqsjobs.envelope import UNREADABLE
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.failed.record import FailedJob
-from sqsjobs.failed.scan import Progress, Scan, app_queues, sources_by_dead_letters
+from sqsjobs.failed.scan import Progress, Scan, app_queues, empty_among, sources_by_dead_letters
 from sqsjobs.logs import log
 
 HOUR = 3600
@@ -32,7 +32,13 @@ class Swept(NamedTuple):
 def sweep(queues: Sequence[str] = (), progress: Progress | None = None) -> list[Swept]:
     connection = connections.get()
     places = sources_by_dead_letters(connection, queues or app_queues(connection))
-    return [_sweep(Scan(connection, *place, progress), lambda: False) for place in places.items()]
+    empty = empty_among(connection, places)
+    return [
+        Swept(full_name(queue), 0, 0, 0, [], complete=True)
+        if queue in empty
+        else _sweep(Scan(connection, queue, sources, progress), lambda: False)
+        for queue, sources in places.items()
+    ]
 
 
 def sweep_if_due(

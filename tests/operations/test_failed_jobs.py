@@ -6,6 +6,7 @@ import pty
 import stat
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -280,6 +281,28 @@ def test_a_scan_that_began_on_a_lagging_count_and_a_false_empty_reads_on(site, m
     monkeypatch.setattr(SqsConnection, "receive", sparse)
     found = failed.find()
     assert len(found) == 3 and found.complete
+
+
+@pytest.mark.parametrize("scan_all", [lambda queues: failed.find(queue=queues), upkeep.sweep])
+def test_empty_dead_letter_queues_are_polled_side_by_side(site, monkeypatch, scan_all):
+    site.provision(*(queues := ["a", "b", "c"]))
+    together = threading.Barrier(len(queues), timeout=20)
+
+    def receive(*arguments, **request):
+        together.wait()
+        return []
+
+    monkeypatch.setattr(SqsConnection, "receive", receive)
+    scan_all(queues)
+    assert not together.broken
+
+
+def test_a_failed_job_that_no_count_shows_yet_is_found(site, monkeypatch):
+    ids, describe = fail(Scripted(runs=["raise"])), SqsConnection.describe
+    monkeypatch.setattr(
+        SqsConnection, "describe", lambda *a: describe(*a)._replace(visible=0, in_flight=0)
+    )
+    assert [job.id for job in failed.find(queue="default")] == ids
 
 
 def test_a_blank_filter_chooses_nothing(site):
