@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks import alone, environments, report, store_requests, versus
+from benchmarks import alone, environments, growth, report, store_requests, versus
 from sqsjobs.testing.aws import moto_server
 from tests.support import servers
 from tests.support.standin import LOOPBACK_ONLY
@@ -35,7 +35,7 @@ ONE_PROCESS = {
     "celery": (1, 25),
     "dramatiq": (1, 10),
 }
-ONCE = ("idle", "memory", "failed", "store")  # long, or no matter of chance
+ONCE = ("idle", "memory", "failed", "store", "features", "commands")  # long, or not up to chance
 
 
 def sections(scale):
@@ -98,6 +98,16 @@ def sections(scale):
             for n in (2e4, 1e6)
         },
         "store": {"store requests/job": store_requests.measure},
+        "features": {
+            f"{name}, {some(n):,}": partial(growth.feature, name, some(n))
+            for name in growth.FEATURES
+            for n in (1e3, 1e4)
+        }
+        | {
+            f"one chain, {some(n):,}": partial(growth.feature, "one chain", some(n))
+            for n in (100, 1000)
+        },
+        "commands": {f"s at {some(n):,}": partial(growth.commands, some(n)) for n in (1e3, 1e4)},
     }
 
 

@@ -26,7 +26,7 @@ def python(library):
     if not (folder / "installed").exists():
         wanted = PACKAGES[library]
         if library == "sqsjobs":
-            wanted = ["-e", f"{HERE.parent}[postgres,redis]"]
+            wanted = ["-e", f"{HERE.parent}[dashboard,encryption,postgres,redis]"]
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
         pip = [sys.executable, "-m", "pip", "--python", interpreter]
         subprocess.run([*pip, "install", "-qq", *wanted], check=True)
