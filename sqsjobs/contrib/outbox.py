@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -43,12 +43,19 @@ Send = Callable[[list[Row]], list[int]]
 """Given rows, returns the ids of those that are done with."""
 
 
+class Choice(NamedTuple):
+    except_ids: list[int]
+    except_queues: list[str]
+    newest: bool  # else the oldest
+
+
 class Outbox(ABC):
     @abstractmethod
-    def move(self, send: Send, except_ids: Collection[int], except_queues: Collection[str]) -> int:
-        """Lock the oldest `ROWS_AT_ONCE` rows, send them and delete those that were sent.
+    def move(self, send: Send, choice: Choice) -> int:
+        """Lock `ROWS_AT_ONCE` rows, send them and delete those that were sent.
 
-        Returns how many it found. A second relay waits for the lock, and so keeps the order.
+        Returns how many it found. A second relay waits for the lock on the oldest, and so keeps
+        their order. Among the newest it skips what is locked, or the two could deadlock.
         """
 
 
@@ -85,11 +92,10 @@ class Relay:
         """Move some rows. False if there were none."""
         if self.error and time.monotonic() < self._failed_at + RECONNECT_AFTER:
             return False
-        counts = Counter(self.stuck.values())
-        down = {queue for queue, count in counts.items() if count >= ROWS_AT_ONCE}
-        ids = [id for id, queue in self.stuck.items() if queue not in down]
         try:
-            found, self.error = self._outbox.move(self._send, ids, down), None
+            found, self.error = self._outbox.move(self._send, self._choice(newest=False)), None
+            if found == ROWS_AT_ONCE:  # one tenant's burst must not hold up the jobs after it
+                self._outbox.move(self._send_out_of_turn, self._choice(newest=True))
         except SqsJobsError as error:
             if str(error) != str(self.error):
                 log.warning("An outbox cannot be read. %s", error)
@@ -100,6 +106,14 @@ class Relay:
         """Let the stuck rows be tried again, if it is time."""
         if time.monotonic() > self._stuck_at + RETRY_AFTER:
             self.stuck, self._broken = {}, set()
+
+    def _choice(self, newest: bool) -> Choice:
+        counts = Counter(self.stuck.values())
+        down = [queue for queue, count in counts.items() if count >= ROWS_AT_ONCE]
+        return Choice([id for id, queue in self.stuck.items() if queue not in down], down, newest)
+
+    def _send_out_of_turn(self, rows: list[Row]) -> list[int]:
+        return self._send([row for row in reversed(rows) if _may_overtake(row)])
 
     def _send(self, rows: list[Row]) -> list[int]:
         done: list[int] = []
@@ -140,6 +154,18 @@ class Relay:
             self._broken.add(line)
 
 
+def _may_overtake(row: Row) -> bool:
+    try:
+        return not (is_fifo(row.queue) or _is_keyed(Envelope.parse(row.payload)))
+    except UnreadableMessage:
+        return False
+
+
+def _is_keyed(envelope: Envelope) -> bool:
+    """Whether it was unique or debounced at dispatch. Of those, the first or the last counts."""
+    return bool({"unique", "debounce"} & set(envelope.uses or ()))
+
+
 def _parcel(row: Row, envelope: Envelope) -> Parcel:
     if not (cls := registry.find(envelope.job)):
         raise UnknownJob(f"The relay knows no job named {envelope.job}. Deploy it here too.")
@@ -147,7 +173,7 @@ def _parcel(row: Row, envelope: Envelope) -> Parcel:
     connection = connections.get(options.connection)
     if not connection.shared:
         raise ConfigurationError("No worker reads this connection. Check SQSJOBS_CONNECTION.")
-    if not {"unique", "debounce"} & set(envelope.uses or ()):  # it was neither at dispatch
+    if not _is_keyed(envelope):
         options = options._replace(unique_for=None, debounce=None)
     envelope = packing.keep_objects(envelope, connection)
     # The same at each try, so that a FIFO queue drops what a killed relay had already sent.

@@ -12,9 +12,10 @@ from django.db import transaction
 from sqlalchemy.ext.asyncio import async_sessionmaker
 
 from sqsjobs import Job, dispatch_many, settings
+from sqsjobs.contrib.outbox import ROWS_AT_ONCE
 from sqsjobs.errors import ConfigurationError
 from tests.backends.servers import drop_connections, sql
-from tests.integrations import mapped
+from tests.integrations import mapped, once
 from tests.integrations.helpers import caught, on_both, on_postgres, queued, rolled_back
 from tests.support.app import Scripted, Secret
 
@@ -125,6 +126,22 @@ def test_rows_that_cannot_be_sent_stay_and_hold_up_only_their_fifo_group(orm, ur
     assert done.returncode == 1 and "knows no job named" in done.stderr
     assert queued(app.sqs) + queued(app.sqs, "line.fifo") == ["last", "another group"]
     assert waiting(url) == 453
+
+
+@on_both
+def test_a_burst_holds_up_only_the_jobs_whose_order_counts(orm, url, app):
+    app.provision("line.fifo")
+    app.set(SQSJOBS_STORE="memory", SQSJOBS_APP=f"{os.environ['SQSJOBS_APP']},{once.__name__}")
+    with orm.atomic():
+        for key in "first", "second":
+            dispatch_many(Scripted(key="burst") for _ in range(2 * ROWS_AT_ONCE))
+            Scripted(key=key).dispatch(queue="line.fifo")
+        once.Once(key="unique").dispatch()
+        Scripted(key="quiet").dispatch()
+    app.run("relay", "--once")
+    keys = queued(app.sqs)
+    assert keys.index("quiet") < 2 * ROWS_AT_ONCE < keys.index("unique")
+    assert queued(app.sqs, "line.fifo") == ["first", "second"] and len(keys) == 4 * ROWS_AT_ONCE + 2
 
 
 @on_postgres

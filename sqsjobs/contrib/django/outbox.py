@@ -8,7 +8,7 @@ from django.db import connections, router, transaction
 
 from sqsjobs.contrib import outbox
 from sqsjobs.contrib.django.models import OutboxJob
-from sqsjobs.contrib.outbox import Outbox, Row, Send
+from sqsjobs.contrib.outbox import Choice, Outbox, Row, Send
 from sqsjobs.core.send import Parcel
 from sqsjobs.errors import ConfigurationError, Unavailable
 
@@ -27,15 +27,20 @@ def write(parcel: Parcel, in_transaction: Collection[str]) -> None:
 
 
 class DjangoOutbox(Outbox):
-    def move(self, send: Send, except_ids: Collection[int], except_queues: Collection[str]) -> int:
+    def move(self, send: Send, choice: Choice) -> int:
         connection = connections[router.db_for_write(OutboxJob)]
         jobs = OutboxJob.objects.using(connection.alias)
-        wanted = jobs.exclude(id__in=except_ids).exclude(queue__in=except_queues).order_by("id")
+        wanted = (
+            jobs.exclude(id__in=choice.except_ids)
+            .exclude(queue__in=choice.except_queues)
+            .order_by("-id" if choice.newest else "id")
+            .select_for_update(skip_locked=choice.newest)
+        )
         # SQLite locks no rows, only the whole file, and the app must not wait for SQS.
         locks = connection.features.has_select_for_update
         try:
             with transaction.atomic(connection.alias) if locks else nullcontext():
-                first = wanted.select_for_update().values_list(*Row._fields)[: outbox.ROWS_AT_ONCE]
+                first = wanted.values_list(*Row._fields)[: outbox.ROWS_AT_ONCE]
                 if rows := [Row(*values) for values in first]:
                     jobs.filter(id__in=send(rows)).delete()
         except db.Error as error:

@@ -1,13 +1,12 @@
 """The outbox through the app's own sessions."""
 
-from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from sqsjobs.contrib import outbox
-from sqsjobs.contrib.outbox import Outbox, Row, Send
+from sqsjobs.contrib.outbox import Choice, Outbox, Row, Send
 from sqsjobs.contrib.sqlalchemy.sources import Source, off_loop, run_in
 from sqsjobs.errors import ConfigurationError, Unavailable
 
@@ -44,13 +43,15 @@ class SessionOutbox(Outbox):
     def __init__(self, source: Source) -> None:
         self._source = source
 
-    def move(self, send: Send, except_ids: Collection[int], except_queues: Collection[str]) -> int:
+    def move(self, send: Send, choice: Choice) -> int:
         first = (
             sa.select(*(_TABLE.c[name] for name in Row._fields))
-            .where(_TABLE.c.id.not_in(except_ids), _TABLE.c.queue.not_in(list(except_queues)))
-            .order_by(_TABLE.c.id)
+            .where(
+                _TABLE.c.id.not_in(choice.except_ids), _TABLE.c.queue.not_in(choice.except_queues)
+            )
+            .order_by(_TABLE.c.id.desc() if choice.newest else _TABLE.c.id)
             .limit(outbox.ROWS_AT_ONCE)
-            .with_for_update()
+            .with_for_update(skip_locked=choice.newest)
         )
 
         def move(session: Session) -> int:
