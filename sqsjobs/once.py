@@ -3,30 +3,37 @@
 import os
 import threading
 from collections.abc import Callable, Hashable
-from functools import wraps
-from typing import TypeVar, TypeVarTuple
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
 
 
-def once_per_process(build: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
-    built: dict[Hashable, T] = {}
-    lock = threading.RLock()
+class Once(Generic[*Arguments, T]):
+    def __init__(self, build: Callable[[*Arguments], T]) -> None:
+        self._build = build
+        self.forget()
+        os.register_at_fork(after_in_child=self.forget)
 
-    def forget() -> None:
-        nonlocal lock
-        built.clear()
-        lock = threading.RLock()
-
-    os.register_at_fork(after_in_child=forget)
-
-    @wraps(build)
-    def get(*arguments: *Arguments) -> T:
+    def __call__(self, *arguments: *Arguments) -> T:
+        built, lock = self._cache
         if arguments not in built:
             with lock:
                 if arguments not in built:
-                    built[arguments] = build(*arguments)
+                    built[arguments] = self._build(*arguments)
         return built[arguments]
 
-    return get
+    def forget(self) -> None:
+        self._cache: tuple[dict[Hashable, T], threading.RLock] = {}, threading.RLock()
+
+
+from_settings: list[Once[*tuple[Any, ...], Any]] = []  # `configure` has each of these forget
+
+
+def once_per_process(build: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
+    return Once(build)
+
+
+def once_per_configuration(build: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
+    from_settings.append(once := Once(build))
+    return once

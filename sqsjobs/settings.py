@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict, Unpack
 
+from sqsjobs import once
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.options import queue_reference
 
@@ -42,12 +43,11 @@ class Changes(TypedDict, total=False):
 
 _configured: dict[str, Any] = {}
 _current: Settings | None = None
-generation = 0  # rises with each configure(), so that clients are built afresh
 
 
 def configure(**changes: Unpack[Changes]) -> None:
     """Set settings from code. `None` takes one back. The environment is read again too."""
-    global _current, generation
+    global _current
     for name, value in changes.items():
         if name not in Settings._fields:
             known = ", ".join(Settings._fields)
@@ -56,7 +56,9 @@ def configure(**changes: Unpack[Changes]) -> None:
             _configured.pop(name, None)
         else:
             _configured[name] = read(name, value)
-    _current, generation = None, generation + 1
+    _current = None
+    for cache in once.from_settings:
+        cache.forget()
 
 
 def configured() -> dict[str, Any]:

@@ -5,7 +5,7 @@ from uuid import uuid4
 
 import pytest
 
-from sqsjobs import clock, settings
+from sqsjobs import clock, connections, settings, stores
 from sqsjobs.core import registry
 from tests.support.site import Site
 from tests.support.standin import LOOPBACK_ONLY, StandIn
@@ -28,6 +28,7 @@ def fresh_state(monkeypatch, tmp_path):
     """Each test gets default settings and its own folder, and leaves no job class behind."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sqsjobs.scheduler.table._entries", {})
+    assert not (connections.stand_in or stores.stand_in), "An earlier test left its fake in place."
     classes = dict(registry._classes)
     settings.configure(**dict.fromkeys(settings.Settings._fields))
     yield

@@ -34,11 +34,9 @@ def test_examples_run(page, monkeypatch, request):
                 exec(compile(code, str(page), "exec"), vars(module))
     for name, test in list(vars(module).items()):
         if name.startswith("test_"):
-            with testing.fake() as jobs:
-                wanted = inspect.signature(test).parameters
-                test(
-                    *(jobs if each == "jobs" else request.getfixturevalue(each) for each in wanted)
-                )
+            wanted = inspect.signature(test).parameters
+            with testing.mocked_aws() if "aws_jobs" in wanted else testing.fake() as jobs:
+                test(*(jobs if "jobs" in n else request.getfixturevalue(n) for n in wanted))
 
 
 @each_page

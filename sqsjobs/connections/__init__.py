@@ -8,7 +8,7 @@ from typing import Any
 from sqsjobs import settings
 from sqsjobs.connections.base import Connection
 from sqsjobs.errors import ConfigurationError
-from sqsjobs.once import once_per_process
+from sqsjobs.once import once_per_configuration, once_per_process
 
 BACKENDS = {
     "sqs": "sqsjobs.connections.sqs:SqsConnection",
@@ -29,8 +29,7 @@ def get(name: str | None = None) -> Connection:
         return stand_in
     if "://" in name:
         return _at_url(name)
-    # What is in memory outlives a change of settings; a client must not.
-    return _named(name.lower(), settings.generation if name.lower() == "sqs" else 0)
+    return _sqs() if name.lower() == "sqs" else _named(name.lower())
 
 
 def _server_kind(url: str) -> str:
@@ -55,8 +54,17 @@ def open_backend(backends: Mapping[str, str], url: str) -> Any:
     return backend(url)
 
 
-@once_per_process
-def _named(name: str, generation: int) -> Connection:
+@once_per_configuration
+def _sqs() -> Connection:
+    return _open("sqs")
+
+
+@once_per_process  # what is in memory outlives a change of settings
+def _named(name: str) -> Connection:
+    return _open(name)
+
+
+def _open(name: str) -> Connection:
     if name not in BACKENDS:
         raise ConfigurationError(
             f"There is no connection {name[:12]!r}. "

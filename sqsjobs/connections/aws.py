@@ -21,7 +21,7 @@ from sqsjobs.errors import (
     SqsJobsError,
     Unavailable,
 )
-from sqsjobs.once import once_per_process
+from sqsjobs.once import once_per_configuration
 
 _BUSY = ("Throttl", "LimitExceeded", "OverLimit", "SlowDown", "ThroughputExceeded")
 _PASSING = (*_BUSY, "Timeout", "TransactionInProgress", "ConditionalRequestConflict")
@@ -30,7 +30,7 @@ _SIGNATURE = ("SignatureDoesNotMatch", "InvalidSignature", "InvalidSecurity", "I
 
 
 def client(service: str, region: str | None = None, *, read_timeout: int = 10) -> Any:
-    return _client(service, region, read_timeout, settings.generation)
+    return _client(service, region, read_timeout)
 
 
 class Access(NamedTuple):
@@ -44,7 +44,7 @@ class Access(NamedTuple):
 
 
 def access(service: str, region: str | None) -> Access:
-    meta, session = client(service, region).meta, _session(settings.generation)[1]
+    meta, session = client(service, region).meta, _session()[1]
     proxy = get_environ_proxies(meta.endpoint_url).get(meta.endpoint_url.partition(":")[0])
     ca_bundle = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
     return Access(
@@ -60,14 +60,14 @@ def method_name(action: str) -> str:
     return xform_name(action)
 
 
-@once_per_process
-def _session(generation: int) -> tuple[boto3.Session, botocore.session.Session]:
+@once_per_configuration
+def _session() -> tuple[boto3.Session, botocore.session.Session]:
     core = botocore.session.get_session()
     return boto3.Session(botocore_session=core), core
 
 
-@once_per_process
-def _client(service: Any, region: str | None, read_timeout: int, generation: int) -> Any:
+@once_per_configuration
+def _client(service: Any, region: str | None, read_timeout: int) -> Any:
     config = Config(
         connect_timeout=5,
         read_timeout=read_timeout,
@@ -79,7 +79,7 @@ def _client(service: Any, region: str | None, read_timeout: int, generation: int
     )
     endpoint = settings.current().endpoint_url or None
     try:
-        return _session(generation)[0].client(service, region, endpoint_url=endpoint, config=config)
+        return _session()[0].client(service, region, endpoint_url=endpoint, config=config)
     except ValueError as error:
         raise ConfigurationError(f"{error}. Check AWS_ENDPOINT_URL and the region.") from None
 

@@ -1,10 +1,12 @@
 import asyncio
+import gc
 import json
 import multiprocessing
 import os
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
@@ -12,6 +14,7 @@ import pytest
 
 from sqsjobs import DispatchError, Job, clock, configure, connections, dispatch_many
 from sqsjobs.aws_lambda import handler
+from sqsjobs.connections import aws
 from sqsjobs.errors import AccessDenied, ConfigurationError, QueueNotFound, ServiceError
 from sqsjobs.testing import receive_lambda_event
 from tests.support.app import Async, Eager, Scripted
@@ -234,6 +237,14 @@ def test_the_endpoint_setting_outranks_boto3s(site):
         configure(endpoint_url=other.url)
         Plain().dispatch()
         assert (other.size(), site.sqs.size()) == (1, 0)
+
+
+def test_configuring_again_lets_the_old_clients_go(site):
+    Scripted().dispatch()
+    old = weakref.ref(aws.client("sqs")), weakref.ref(connections.get())
+    configure()
+    gc.collect()
+    assert [each() for each in old] == [None, None]
 
 
 def test_bulk_names_its_refusals_even_when_the_generator_breaks_after_them(site):
