@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from uuid import uuid4
@@ -13,6 +14,8 @@ from tests.support.standin import LOOPBACK_ONLY, StandIn
 for name in [name for name in os.environ if name.startswith(("AWS_", "SQSJOBS_"))]:
     del os.environ[name]
 os.environ.update(LOOPBACK_ONLY)
+# A shell's background job ignores Ctrl-C, and so would every process that a test sends it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 MOTO = """
 import sys

@@ -5,6 +5,7 @@
 
 import zlib
 from base64 import b64decode, b64encode
+from collections.abc import Callable
 from math import ceil
 from typing import Any
 from uuid import uuid4
@@ -21,13 +22,14 @@ from sqsjobs.errors import (
     Unavailable,
     UnreadableMessage,
 )
+from sqsjobs.once import once_per_configuration
 
 MAX_PAYLOAD = 64 * MAX_BYTES
 BILLED_BYTES = 65_536  # SQS bills a request for each of these
 LEAST_LIMIT = 1024  # every queue takes this much
 HEADROOM = 32_768  # left at dispatch for a checkpoint and a failure
 
-_limit_denied: set[str] = set()
+_limit_denied: Callable[[], set[str]] = once_per_configuration(set)  # by queue
 
 
 def pack(envelope: Envelope, connection: Connection, queue: str, encrypt: bool) -> Envelope:
@@ -126,11 +128,11 @@ def _fetch(key: str, connection: Connection) -> bytes:
 
 def _limit(connection: Connection, queue: str, size: int) -> int:
     # A producer may be allowed nothing but to send. It then assumes a common limit.
-    if queue not in _limit_denied and (size > BILLED_BYTES or connection.bucket()):
+    if queue not in _limit_denied() and (size > BILLED_BYTES or connection.bucket()):
         try:
             return connection.limits(queue).max_bytes
         except AccessDenied:
-            _limit_denied.add(queue)
+            _limit_denied().add(queue)
         except Unavailable:  # the send will say so, unless it goes by the outbox
             pass
     return MAX_BYTES // 4 if connection.bucket() else MAX_BYTES

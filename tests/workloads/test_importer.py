@@ -1,6 +1,8 @@
 """An import through duplicate deliveries, a killed loader, two killed workers and a deploy."""
 
 import os
+import subprocess
+import sys
 import time
 from urllib.parse import urlsplit
 
@@ -32,7 +34,7 @@ def test_the_totals_are_exact_whatever_happens(site, serve, empty):
     site.set(PGDATABASE=server.path[1:], SQSJOBS_STORE=empty("redis"))
     site.set(SQSJOBS_APP="", DJANGO_SETTINGS_MODULE="settings")
     site.provision("loads")
-    assert os.system("python manage.py migrate -v0") == 0
+    subprocess.run([sys.executable, "manage.py", "migrate", "-v0"], check=True)
     database.execute("INSERT INTO catalog_category VALUES ('tools')")
     web = serve("manage.py", "runserver", "--noreload")
 
