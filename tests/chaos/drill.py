@@ -78,6 +78,14 @@ def produce(jobs, give_up_at):
     return sent_at
 
 
+def failed_keys(queues, give_up_at):
+    """From a whole scan. A sweep that a blow cut short hides records until its leases end."""
+    while not (found := failed.find(queue=queues)).complete:
+        print(f"A scan was partial, with {len(found)} failed job(s).")
+        assert time.monotonic() < give_up_at, "Some failed jobs stay hidden."
+    return {job.data["key"] for job in found}
+
+
 def drill(site, network, options):
     harsh, fifo = not options.only_sigterm, options.connection == "sqs"
     queues = ["default", *[app.FIFO] * fifo]
@@ -105,7 +113,7 @@ def drill(site, network, options):
         return not any(sum(connections.get().describe(queue)[-3:]) for queue in queues)
 
     site.until(drained, LONGEST)
-    listed = {job.data["key"] for job in failed.find(queue=queues)}
+    listed = failed_keys(queues, began + 2 * LONGEST)
     found = audit(jobs, producing.result(), site.notes(), listed) | {"workers died": fleet.died}
     print(f"{len(jobs):,} jobs on {options.connection} in {time.monotonic() - began:.0f} s")
     print(f"  blows: {dict(fleet.blows)}\n  listed as failed: {len(listed)}")
