@@ -59,6 +59,10 @@ class QueueInfo(NamedTuple):
     in_flight: int
     delayed: int
 
+    @property
+    def undelayed(self) -> int:
+        return self.visible + self.in_flight
+
 
 class Bucket(Protocol):
     """Payloads too large for a message. An object expires unless it is touched."""

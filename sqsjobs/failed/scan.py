@@ -55,8 +55,7 @@ def empty_among(connection: Connection, dead_letters: Collection[str]) -> set[st
     """SQS's counts lag, so it takes a second's poll to be sure. These polls go side by side."""
 
     def count(queue: str) -> int:
-        info = connection.describe(queue)
-        return info.visible + info.in_flight
+        return connection.describe(queue).undelayed
 
     def is_empty(queue: str) -> bool:
         poll = partial(connection.receive, queue, limit=1, wait=int(connection.shared), lease=0)
@@ -77,7 +76,7 @@ class Scan:
         self.pool = ThreadPoolExecutor(SENDERS, "sqsjobs-scan")
         self.info = connection.describe(queue)
         self.complete = False
-        self._expected = self.info.visible + self.info.in_flight
+        self._expected = self.info.undelayed
         self._lease = 30 + self._expected // 250  # so that one is rarely renewed
         self._renewed_at, self._began = time.monotonic(), clock.now()
         self._handles: dict[str, str] = {}
@@ -101,8 +100,8 @@ class Scan:
             list(self.pool.map(self._receive_until_empty, [cancelled] * receivers))
             now = self.connection.describe(self.queue)
             if first:  # SQS's counts lag, so the one from the start may have been too low
-                self._expected, first = max(self._expected, now.visible + now.in_flight), False
-            self.complete = len(self._handles) >= min(self._expected, now.visible + now.in_flight)
+                self._expected, first = max(self._expected, now.undelayed), False
+            self.complete = len(self._handles) >= min(self._expected, now.undelayed)
             if len(self._handles) > before:
                 give_up_at = time.monotonic() + PATIENCE
         return sorted(self._jobs.values(), key=lambda job: job.failure.at)

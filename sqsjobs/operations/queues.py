@@ -51,6 +51,6 @@ def measure(queue: str, paused: Collection[str] = ()) -> Status:
     info, failed = connection.describe(queue), None
     if info.dead_letters:
         dead = connection.describe(info.dead_letters)
-        failed = dead.visible + dead.in_flight
+        failed = dead.undelayed
     counts = info.visible, info.in_flight, info.delayed, failed
     return Status(short_name(queue), *counts, paused=full_name(queue) in paused)
