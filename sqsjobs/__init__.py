@@ -12,16 +12,16 @@ from sqsjobs import connections
 
 if TYPE_CHECKING:
     from sqsjobs.contrib.refs import Ref as Ref
-    from sqsjobs.core.bulk import BulkReceipt as BulkReceipt
-    from sqsjobs.core.bulk import dispatch_many as dispatch_many
-    from sqsjobs.core.context import current_job as current_job
-    from sqsjobs.core.send import Receipt as Receipt
+    from sqsjobs.core.definition.options import Options
+    from sqsjobs.core.dispatch.bulk import BulkReceipt as BulkReceipt
+    from sqsjobs.core.dispatch.bulk import dispatch_many as dispatch_many
+    from sqsjobs.core.dispatch.send import Receipt as Receipt
+    from sqsjobs.core.execute.context import current_job as current_job
+    from sqsjobs.core.job import Job as Job
     from sqsjobs.errors import DispatchError as DispatchError
     from sqsjobs.errors import JobTimeout as JobTimeout
     from sqsjobs.errors import SqsJobsError as SqsJobsError
     from sqsjobs.events import on as on
-    from sqsjobs.job import Job as Job
-    from sqsjobs.options import Options
     from sqsjobs.scheduler import schedule as schedule
     from sqsjobs.settings import configure as configure
     from sqsjobs.workflows import Batch as Batch
@@ -31,15 +31,15 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that a cold start and `--help` pay only for what they need.
 _PUBLIC = {
-    "BulkReceipt": "core.bulk",
+    "BulkReceipt": "core.dispatch.bulk",
     "DispatchError": "errors",
-    "Job": "job",
+    "Job": "core.job",
     "JobTimeout": "errors",
-    "Receipt": "core.send",
+    "Receipt": "core.dispatch.send",
     "SqsJobsError": "errors",
     "configure": "settings",
-    "current_job": "core.context",
-    "dispatch_many": "core.bulk",
+    "current_job": "core.execute.context",
+    "dispatch_many": "core.dispatch.bulk",
     "on": "events",
     "Batch": "workflows",
     "batch": "workflows",
@@ -52,7 +52,7 @@ _MODULES = ("aws_lambda", "errors", "events", "failed", "middleware", "testing")
 
 _uses = sys.modules.__contains__
 
-# Each feature's name, its class (see core/features.py), and the jobs that it applies to besides
+# Each feature's name, its class (see core/extensions.py), and the jobs that it applies to besides
 # those whose message names it. Outermost first.
 FEATURES: list[tuple[str, str, Callable[[Options], object] | None]] = [
     ("trace", "sqsjobs.telemetry.tracing:Tracing", lambda _: _uses("opentelemetry.sdk.trace")),
@@ -68,7 +68,7 @@ FEATURES: list[tuple[str, str, Callable[[Options], object] | None]] = [
     ("debounce", "sqsjobs.workflows.debounce:Debounce", attrgetter("debounce")),
 ]
 
-connections.BACKENDS["sync"] = "sqsjobs.core.inline:InlineConnection"
+connections.BACKENDS["sync"] = "sqsjobs.core.execute.inline:InlineConnection"
 
 
 def __dir__() -> list[str]:

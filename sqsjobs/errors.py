@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sqsjobs.job import Job
+    from sqsjobs.core.job import Job
 
 
 class SqsJobsError(Exception):

@@ -89,7 +89,7 @@ def emit(event: Event) -> None:
         if isinstance(event, kind):
             try:
                 if isinstance(result := listener(event), Awaitable):
-                    from sqsjobs.loop import Call
+                    from sqsjobs._util.event_loop import Call
 
                     Call(result).wait()
             except Exception:

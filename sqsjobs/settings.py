@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict, Unpack
 
-from sqsjobs import once
+from sqsjobs._util import process_cache
+from sqsjobs._util.queue_reference import queue_reference
 from sqsjobs.errors import ConfigurationError
-from sqsjobs.options import queue_reference
 
 
 class Settings(NamedTuple):
@@ -57,7 +57,7 @@ def configure(**changes: Unpack[Changes]) -> None:
         else:
             _configured[name] = read(name, value)
     _current = None
-    for cache in once.from_settings:
+    for cache in process_cache.from_settings:
         cache.forget()
 
 

@@ -6,8 +6,9 @@ from uuid import uuid4
 
 import pytest
 
-from sqsjobs import clock, connections, settings, stores
-from sqsjobs.core import registry
+from sqsjobs import connections, settings, stores
+from sqsjobs._util import clock
+from sqsjobs.core.definition import registry
 from tests.support.site import Site
 from tests.support.standin import LOOPBACK_ONLY, StandIn
 

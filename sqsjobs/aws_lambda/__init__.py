@@ -5,12 +5,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from sqsjobs import clock, settings, telemetry
+from sqsjobs import settings, telemetry
+from sqsjobs._util import clock
+from sqsjobs._util.logs import log
 from sqsjobs.aws_lambda.invocation import Invocation
 from sqsjobs.connections.base import Message
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.errors import ConfigurationError
-from sqsjobs.logs import log
 
 _loaded_app: tuple[str, ...] | None = None
 

@@ -8,9 +8,9 @@ from math import inf
 from typing import Protocol
 
 from sqsjobs import telemetry
-from sqsjobs.core.process import process
-from sqsjobs.core.settle import Disposition
-from sqsjobs.core.watch import Watch
+from sqsjobs.core.execute.process import process
+from sqsjobs.core.execute.runtime_hooks import RuntimeHooks
+from sqsjobs.core.execute.settle import Disposition
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.runner.parent import Runner
 from sqsjobs.runner.task import Owner, Task
@@ -37,7 +37,7 @@ def run(wave: Wave, concurrently: bool, invoker: Invoker) -> None:
 
 def _here(wave: Wave, threads: int, invoker: Invoker) -> None:
     def run_one(task: Task, start_by: float | None) -> tuple[Disposition, float] | None:
-        began, watch = time.monotonic(), Watch()
+        began, watch = time.monotonic(), RuntimeHooks()
         if start_by and began > start_by:
             return None
         watch.patience = PATIENCE

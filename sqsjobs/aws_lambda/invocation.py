@@ -8,15 +8,15 @@ from inspect import iscoroutinefunction
 from typing import Any
 
 from sqsjobs import connections, settings
+from sqsjobs._util.logs import log
 from sqsjobs.aws_lambda import executors
 from sqsjobs.connections.base import Message, Refusals, is_fifo
-from sqsjobs.connections.batches import SENDERS, in_batches
-from sqsjobs.core import registry
-from sqsjobs.core.process import must_run_alone
-from sqsjobs.core.settle import Disposition, hand_back_as_copy, needs_copy
-from sqsjobs.envelope import Envelope
+from sqsjobs.connections.batch_calls import SENDERS, in_batches
+from sqsjobs.core.definition import registry
+from sqsjobs.core.execute.process import must_run_alone
+from sqsjobs.core.execute.settle import Disposition, hand_back_as_copy, needs_copy
+from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.errors import SqsJobsError, UnreadableMessage
-from sqsjobs.logs import log
 from sqsjobs.runner.task import Report, Task
 
 _longest: dict[type | None, float] = {}  # by job class: its longest run here, fading with time

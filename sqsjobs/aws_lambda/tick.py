@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from sqsjobs import connections, scheduler, telemetry
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.failed.upkeep import sweep_if_due
 from sqsjobs.telemetry import history

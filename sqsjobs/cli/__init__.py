@@ -91,7 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _show_users_traceback(error: SqsJobsError) -> None:
     if isinstance(error, AppImportError) and error.__cause__:
-        from sqsjobs.tracebacks import format_traceback
+        from sqsjobs._util.tracebacks import format_traceback
 
         click.echo(format_traceback(error.__cause__), err=True, nl=False)
     elif isinstance(error, DefinitionError):
@@ -101,7 +101,7 @@ def _show_users_traceback(error: SqsJobsError) -> None:
 
 
 def _exit(text: str, code: int) -> None:
-    from sqsjobs.logs import printable
+    from sqsjobs._util.logs import printable
 
     click.echo(f"{click.style('Error:', fg='red', bold=True)} {printable(text)}", err=True)
     sys.exit(code)

@@ -10,7 +10,7 @@ from sqsjobs.cli.failed import PARTIAL
 from sqsjobs.cli.options import json_option, queues_option, with_app
 from sqsjobs.cli.output import print_json, print_table, progress_bar, say
 from sqsjobs.cli.queues import APP_QUEUES
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.workflows import Batch, BatchStatus
 
 

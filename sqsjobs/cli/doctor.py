@@ -7,7 +7,7 @@ import click
 
 from sqsjobs.cli.options import json_option, queues_option, with_app
 from sqsjobs.cli.output import print_json, say
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 
 COLORS = {"ok": "green", "problem": "red", "unchecked": "yellow"}
 

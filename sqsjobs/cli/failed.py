@@ -14,7 +14,7 @@ from sqsjobs import failed as library
 from sqsjobs.cli.options import MOMENT, json_option, queues_option, with_app, yes_option
 from sqsjobs.cli.output import confirm, print_json, print_table, progress_bar, say
 from sqsjobs.cli.queues import APP_QUEUES
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.errors import SqsJobsError, UnreadableMessage
 from sqsjobs.failed import FailedJob, Found
 

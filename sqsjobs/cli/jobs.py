@@ -9,15 +9,16 @@ from typing import Any
 import click
 from pydantic import ValidationError
 
-from sqsjobs import durations, settings
+from sqsjobs import settings
+from sqsjobs._util import durations
+from sqsjobs._util.logs import log
+from sqsjobs._util.tracebacks import format_traceback
 from sqsjobs.cli.options import DURATION, QUEUE, json_option, require_jobs, with_app
 from sqsjobs.cli.output import print_json, print_table, say
-from sqsjobs.core import registry
-from sqsjobs.envelope import explain
+from sqsjobs.core.definition import registry
+from sqsjobs.core.job import Job
+from sqsjobs.core.message.envelope import explain
 from sqsjobs.errors import SqsJobsError
-from sqsjobs.job import Job
-from sqsjobs.logs import log
-from sqsjobs.tracebacks import format_traceback
 
 
 @click.command()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from sqsjobs import settings
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.operations.queues import provision
 
 # A second terminal has .env too, but not this one's variables. Keys are not for printing.

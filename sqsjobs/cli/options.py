@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import click
 
-from sqsjobs import clock, durations, settings
-from sqsjobs.options import queue_reference
+from sqsjobs import settings
+from sqsjobs._util import clock, durations
+from sqsjobs._util.queue_reference import queue_reference
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -88,7 +89,7 @@ def with_app(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def load_app(app: str | None) -> None:
-    from sqsjobs.core import registry
+    from sqsjobs.core.definition import registry
 
     if app := chosen_app(app):
         settings.configure(app=app)
@@ -96,7 +97,7 @@ def load_app(app: str | None) -> None:
 
 
 def require_jobs() -> None:
-    from sqsjobs.core import registry
+    from sqsjobs.core.definition import registry
 
     if not registry.jobs():
         app = ", ".join(settings.current().app)

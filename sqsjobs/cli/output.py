@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from sqsjobs.logs import printable
+from sqsjobs._util.logs import printable
 
 
 def say(text: str, *, err: bool = False, **style: Any) -> None:

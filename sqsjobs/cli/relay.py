@@ -7,7 +7,7 @@ import time
 
 import click
 
-from sqsjobs import logs
+from sqsjobs._util import logs
 from sqsjobs.cli.options import json_option, require_jobs, with_app
 from sqsjobs.cli.output import print_json, say
 from sqsjobs.contrib import outbox

@@ -7,7 +7,8 @@ import time
 
 import click
 
-from sqsjobs import logs, scheduler
+from sqsjobs import scheduler
+from sqsjobs._util import logs
 from sqsjobs.cli.options import json_option, require_jobs, with_app
 from sqsjobs.cli.output import print_json, print_table, say
 

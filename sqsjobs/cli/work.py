@@ -68,7 +68,7 @@ def _use_connection(name: str) -> None:
 
 
 def _config(flags: dict[str, Any]) -> Any:
-    from sqsjobs.options import check
+    from sqsjobs.core.definition.options import check
     from sqsjobs.worker.config import Config, usable_cpus
 
     def given(*names: str) -> dict[str, Any]:
@@ -118,8 +118,8 @@ def _chores(flags: dict[str, Any]) -> list[Any]:
 
 
 async def _mention_other_queues(worker: object) -> None:
-    from sqsjobs.core import registry
-    from sqsjobs.logs import log
+    from sqsjobs._util.logs import log
+    from sqsjobs.core.definition import registry
 
     usual, *others = registry.queues()
     if others:

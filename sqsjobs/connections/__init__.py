@@ -6,9 +6,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 from sqsjobs import settings
+from sqsjobs._util.process_cache import once_per_configuration, once_per_process
 from sqsjobs.connections.base import Connection
 from sqsjobs.errors import ConfigurationError
-from sqsjobs.once import once_per_configuration, once_per_process
 
 BACKENDS = {
     "sqs": "sqsjobs.connections.sqs:SqsConnection",

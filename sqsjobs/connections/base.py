@@ -11,7 +11,7 @@ from sqsjobs import settings
 from sqsjobs.errors import ConfigurationError, ServiceError
 
 if TYPE_CHECKING:
-    from sqsjobs.connections.feed import Feed
+    from sqsjobs.connections.async_connection import AsyncConnection
 
 BATCH = 10  # entries in one call
 MAX_BYTES = 1_048_576  # in one SQS message, and in one batch of them
@@ -21,7 +21,7 @@ Refusals = dict[int, ServiceError]
 """The entries of a batch that were not carried out, by index. `Unavailable` is worth retrying."""
 
 
-class Outgoing(NamedTuple):
+class SendEntry(NamedTuple):
     body: str
     delay: float = 0  # a back end may deliver sooner; the core sends an early job round again
     group: str | None = None
@@ -82,7 +82,7 @@ class Connection(ABC):
         self._described: dict[str, tuple[float, QueueInfo]] = {}
 
     @abstractmethod
-    def send(self, queue: str, entries: Sequence[Outgoing]) -> Refusals: ...
+    def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals: ...
 
     @abstractmethod
     def receive(self, queue: str, *, limit: int, wait: int, lease: int) -> list[Message]:
@@ -108,11 +108,11 @@ class Connection(ABC):
     def bucket(self) -> Bucket | None:
         return None
 
-    def feed(self) -> Feed:
+    def feed(self) -> AsyncConnection:
         """The same calls for the worker's event loop."""
-        from sqsjobs.connections.feed import Feed
+        from sqsjobs.connections.async_connection import AsyncConnection
 
-        return Feed(self)
+        return AsyncConnection(self)
 
     def limits(self, queue: str) -> QueueInfo:
         """`describe`, up to five minutes old: for what is configured, not for the counts."""

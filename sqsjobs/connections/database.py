@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic_core import from_json
 
-from sqsjobs import clock
-from sqsjobs.connections.base import Message, Outgoing, Refusals
+from sqsjobs._util import clock
+from sqsjobs.connections.base import Message, Refusals, SendEntry
 from sqsjobs.connections.database_engine import SERIAL, Moment, open_database
 from sqsjobs.connections.polled import FAILED, PolledConnection, lost_leases, stored_name
-from sqsjobs.envelope import Envelope
-from sqsjobs.errors import QueueNotFound, UnreadableMessage
+from sqsjobs.errors import QueueNotFound
 
 
 class _Table:
@@ -55,7 +55,7 @@ class _Table:
         states = due, ~due & (row.receives > 0), ~due & (row.receives == 0)
         self.count = sa.select(*map(sa.func.count().filter, states)).where(in_queue)
 
-    def row(self, name: str, entry: Outgoing, now: float) -> dict[str, Any]:
+    def row(self, name: str, entry: SendEntry, now: float) -> dict[str, Any]:
         facts = _facts(entry.body)
         return {column: _text(facts.get(column)) for column in self.for_people} | {
             "queue": name,
@@ -75,7 +75,7 @@ class DatabaseConnection(PolledConnection):
         super().__init__()
         self._database = open_database(url)
 
-    def send(self, queue: str, entries: Sequence[Outgoing]) -> Refusals:
+    def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
         (table, name), now = _place(queue), clock.now()
         rows = [table.row(name, entry, now) for entry in entries]
         with self._begin() as database:
@@ -141,11 +141,12 @@ def _held(handles: Sequence[str]) -> dict[str, Any]:
 def _facts(body: str) -> dict[str, str]:
     """What a person would look for in a row. Nothing reads these back."""
     facts = {}
-    with suppress(UnreadableMessage):
-        envelope = Envelope.parse(body)
-        facts = {"job_id": envelope.id, "job": envelope.job}
-        if failure := envelope.failure:
-            facts |= {"error": f"{failure.type}: {failure.text}", "traceback": failure.traceback}
+    with suppress(ValueError, KeyError, TypeError, AttributeError):  # The body may be any text.
+        fields = from_json(body)
+        facts = {"job_id": str(fields.get("id", "")), "job": str(fields["job"])}
+        failure = fields["failure"]
+        facts["error"] = f"{failure['type']}: {failure['text']}"
+        facts["traceback"] = str(failure["traceback"])
     return facts
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from sqsjobs._util.process_cache import once_per_process
 from sqsjobs.errors import AccessDenied, ConfigurationError, ServiceError, SqsJobsError, Unavailable
-from sqsjobs.once import once_per_process
 
 SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 

@@ -9,16 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from uuid import uuid4
 
-from sqsjobs import clock, settings
+from sqsjobs import settings
+from sqsjobs._util import clock
 from sqsjobs.connections.base import (
     DAY,
     MAX_BYTES,
     Bucket,
     Connection,
     Message,
-    Outgoing,
     QueueInfo,
     Refusals,
+    SendEntry,
     dead_letter_name,
     is_fifo,
     redrive_after,
@@ -81,7 +82,7 @@ class MemoryConnection(Connection):
     def queues(self) -> list[str]:
         return list(self._queues)
 
-    def send(self, queue: str, entries: Sequence[Outgoing]) -> Refusals:
+    def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
         with self._lock:
             held, now = self._queue(queue), clock.now()
             for body, delay, group, deduplication_id in entries:

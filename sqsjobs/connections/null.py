@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from sqsjobs.connections.base import Outgoing, Refusals, SendOnly
+from sqsjobs.connections.base import Refusals, SendEntry, SendOnly
 
 
 class NullConnection(SendOnly):
-    def send(self, queue: str, entries: Sequence[Outgoing]) -> Refusals:
+    def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
         return {}

@@ -14,9 +14,9 @@ from sqsjobs.connections.base import (
     Bucket,
     Connection,
     Message,
-    Outgoing,
     QueueInfo,
     Refusals,
+    SendEntry,
     full_name,
     is_fifo,
     redrive_after,
@@ -25,7 +25,7 @@ from sqsjobs.connections.base import (
 from sqsjobs.errors import ConfigurationError, ServiceError
 
 if TYPE_CHECKING:
-    from sqsjobs.connections.feed import Feed
+    from sqsjobs.connections.async_connection import AsyncConnection
 
 FAILED = ".failed"  # no queue's own name can end so, whereas one may well end in -failed
 POLL_EVERY = 0.1
@@ -59,10 +59,10 @@ class PolledConnection(Connection):
 
         return connections.get("sqs").bucket() if settings.current().bucket else None
 
-    def feed(self) -> Feed:
-        from sqsjobs.connections.feed import Feed
+    def feed(self) -> AsyncConnection:
+        from sqsjobs.connections.async_connection import AsyncConnection
 
-        class BriefFeed(Feed):
+        class ShortPolling(AsyncConnection):
             """A long poll saves nothing here, and a stopping worker would wait for it."""
 
             async def receive(
@@ -70,13 +70,13 @@ class PolledConnection(Connection):
             ) -> list[Message]:
                 return await super().receive(queue, limit=limit, wait=min(wait, 1), lease=lease)
 
-        return BriefFeed(self)
+        return ShortPolling(self)
 
     def _redrive(self, message: Message) -> bool:
         queue = message.queue
         if message.receives <= redrive_after(queue) or queue.endswith(FAILED):
             return False
-        self.send(short_name(queue) + FAILED, [Outgoing(message.body, group=message.group)])
+        self.send(short_name(queue) + FAILED, [SendEntry(message.body, group=message.group)])
         self.delete(queue, [message.handle])
         return True
 

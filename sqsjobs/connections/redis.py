@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from sqsjobs import clock
-from sqsjobs.connections.base import Message, Outgoing, Refusals
-from sqsjobs.connections.feed import Feed
+from sqsjobs._util import clock
+from sqsjobs.connections.async_connection import AsyncConnection
+from sqsjobs.connections.base import Message, Refusals, SendEntry
 from sqsjobs.connections.polled import PolledConnection, lost_leases, stored_name
 from sqsjobs.connections.redis_client import open_server
 from sqsjobs.errors import ServiceError
@@ -75,7 +75,7 @@ class RedisConnection(PolledConnection):
         super().__init__()
         self._server = open_server(url)
 
-    def send(self, queue: str, entries: Sequence[Outgoing]) -> Refusals:
+    def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
         now, arguments = clock.now(), list[str | float]()
         for body, delay, group, _ in entries:
             id = f"{time.time_ns():x}{os.urandom(6).hex()}"  # equal times are ordered by id
@@ -110,7 +110,7 @@ class RedisConnection(PolledConnection):
         self._server.refuse_cache("allkeys")
         return False
 
-    def feed(self) -> Feed:
+    def feed(self) -> AsyncConnection:
         with suppress(ServiceError):  # INFO may be forbidden
             self._server.refuse_cache("allkeys")  # nothing makes people run `provision` here
         return super().feed()

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import redis
 from redis import exceptions
 
+from sqsjobs._util.process_cache import once_per_process
 from sqsjobs.errors import AccessDenied, ConfigurationError, ServiceError, Unavailable
-from sqsjobs.once import once_per_process
 
 _PASSING = (  # a failover shows as a replica that refuses writes
     exceptions.ConnectionError,

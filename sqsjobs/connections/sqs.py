@@ -10,28 +10,29 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sqsjobs import clock, settings
-from sqsjobs.connections import aws
+from sqsjobs import settings
+from sqsjobs._util import clock
+from sqsjobs.aws import clients
+from sqsjobs.aws.s3 import S3Bucket
 from sqsjobs.connections.base import (
     DAY,
     MAX_BYTES,
     Bucket,
     Connection,
     Message,
-    Outgoing,
     QueueInfo,
     Refusals,
+    SendEntry,
     dead_letter_name,
     full_name,
     is_fifo,
     redrive_after,
     short_name,
 )
-from sqsjobs.connections.s3 import S3Bucket
 from sqsjobs.errors import ConfigurationError, QueueNotFound
 
 if TYPE_CHECKING:
-    from sqsjobs.connections.feed import Feed
+    from sqsjobs.connections.async_connection import AsyncConnection
 
 Json = dict[str, Any]
 
@@ -53,7 +54,7 @@ class SqsConnection(Connection):
         super().__init__()
         self._addresses: dict[str, Address] = {}
 
-    def send(self, queue: str, entries: Sequence[Outgoing]) -> Refusals:
+    def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
         if len(entries) == 1:
             self.call("SendMessage", queue, _send_entry(entries[0]))
             return {}
@@ -106,10 +107,10 @@ class SqsConnection(Connection):
         name = settings.current().bucket
         return S3Bucket(name) if name else None
 
-    def feed(self) -> Feed:
-        from sqsjobs.connections.sqs_feed import SqsFeed
+    def feed(self) -> AsyncConnection:
+        from sqsjobs.connections.sqs_async import AsyncSqsConnection
 
-        return SqsFeed(self)
+        return AsyncSqsConnection(self)
 
     def attributes(self, queue: str) -> dict[str, str]:
         reply = self.call("GetQueueAttributes", queue, {"AttributeNames": ["All"]})
@@ -126,8 +127,8 @@ class SqsConnection(Connection):
         with _translated(action, queue):
             # A poll that timed out on our side would live on in SQS and swallow messages.
             timeout = 30 if request.get("WaitTimeSeconds", 0) > 5 else 10
-            client = aws.client("sqs", region, read_timeout=timeout)
-            reply: Json = getattr(client, aws.method_name(action))(QueueUrl=url, **request)
+            client = clients.client("sqs", region, read_timeout=timeout)
+            reply: Json = getattr(client, clients.method_name(action))(QueueUrl=url, **request)
         return reply
 
     def _ensure(self, queue: str, retention: int) -> dict[str, str]:
@@ -141,7 +142,7 @@ class SqsConnection(Connection):
                 "SqsManagedSseEnabled": "true",
             } | ({"FifoQueue": "true"} if is_fifo(queue) else {})
             with _translated("CreateQueue", queue):
-                client = aws.client("sqs", _region(queue))
+                client = clients.client("sqs", _region(queue))
                 client.create_queue(QueueName=full_name(queue), Attributes=wanted)
             return self.attributes(queue)
 
@@ -175,7 +176,7 @@ def messages(queue: str, reply: Json) -> list[Message]:
 
 def refusals(action: str, queue: str, reply: Json) -> Refusals:
     return {
-        int(entry["Id"]): aws.refusal(
+        int(entry["Id"]): clients.refusal(
             f"sqs:{action}",
             full_name(queue),
             entry["Code"],
@@ -190,7 +191,7 @@ def _batch(entries: Iterator[Json]) -> Json:
     return {"Entries": [{"Id": str(index), **entry} for index, entry in enumerate(entries)]}
 
 
-def _send_entry(outgoing: Outgoing) -> Json:
+def _send_entry(outgoing: SendEntry) -> Json:
     entry: Json = {"MessageBody": outgoing.body}
     if outgoing.delay > 0:
         entry["DelaySeconds"] = min(math.ceil(outgoing.delay), LONGEST_DELAY)
@@ -215,7 +216,7 @@ def _region(queue: str) -> str | None:
 def _url(queue: str) -> str:
     if "://" in queue:
         return queue
-    client = aws.client("sqs", _region(queue))
+    client = clients.client("sqs", _region(queue))
     if queue.startswith("arn:"):
         account, name = queue.split(":")[-2:]
         return f"{client.meta.endpoint_url.rstrip('/')}/{account}/{name}"
@@ -225,7 +226,7 @@ def _url(queue: str) -> str:
 @contextmanager
 def _translated(action: str, queue: str) -> Iterator[None]:
     try:
-        with aws.translated(f"sqs:{action.removesuffix('Batch')}", full_name(queue)):
+        with clients.translated(f"sqs:{action.removesuffix('Batch')}", full_name(queue)):
             yield
     except QueueNotFound as error:
         fix = f"Check the name and region, or run: sqsjobs provision --queue {short_name(queue)}"

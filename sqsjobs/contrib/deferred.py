@@ -6,28 +6,28 @@ from itertools import groupby
 from typing import NamedTuple
 
 from sqsjobs import connections, settings
-from sqsjobs.connections.batches import SENDERS
-from sqsjobs.core import send
-from sqsjobs.core.bulk import WINDOW_JOBS
-from sqsjobs.core.courier import Courier
-from sqsjobs.core.send import Parcel
-from sqsjobs.core.shipment import Shipment
+from sqsjobs.connections.batch_calls import SENDERS
+from sqsjobs.connections.sender import MessageSender
+from sqsjobs.core.dispatch import send
+from sqsjobs.core.dispatch.bulk import WINDOW_JOBS
+from sqsjobs.core.dispatch.send import PreparedJob
+from sqsjobs.core.dispatch.shipment import Shipment
 from sqsjobs.errors import DispatchError
 
 
 class Deferred(NamedTuple):
-    parcel: Parcel
+    prepared: PreparedJob
     send: Callable[[], object]
 
     def accept(self) -> None:
         """Call it on taking the dispatch over. By the commit, the job's rows may have changed."""
-        for feature in self.parcel.features:
-            feature.on_deferred(self.parcel)
+        for feature in self.prepared.features:
+            feature.on_deferred(self.prepared)
 
     @property
     def is_real(self) -> bool:
         """Whether it is bound for a worker, and not for this process or a test's fake."""
-        return self.parcel.connection.shared and not connections.stand_in
+        return self.prepared.connection.shared and not connections.stand_in
 
     @property
     def is_one_message(self) -> bool:
@@ -40,17 +40,17 @@ class Deferred(NamedTuple):
 
 def release(waiting: Sequence[Deferred]) -> None:
     """Send them all, in order. One that fails holds up no other, and is reported at the end."""
-    refused: list[tuple[Parcel, Exception]] = []
+    refused: list[tuple[PreparedJob, Exception]] = []
     for together, run in groupby(waiting, lambda each: each.is_real and each.is_one_message):
         if together:
-            parcels = [each.parcel for each in run]
+            parcels = [each.prepared for each in run]
             refused += [(parcels[index], error) for index, error in send_all(parcels).items()]
             continue
         for each in run:
             try:
                 each.send()
             except Exception as error:
-                refused.append((each.parcel, error))
+                refused.append((each.prepared, error))
     if refused:
         first, cause = refused[0]
         if not first.connection.shared:  # a job's own error propagates from the sync connection
@@ -58,18 +58,18 @@ def release(waiting: Sequence[Deferred]) -> None:
         raise DispatchError(
             f"The transaction is committed, but {len(refused)} of its {len(waiting)} job(s) were "
             f"not queued (see this error's .jobs). The first is a {first.envelope.job}: {cause}",
-            [parcel.job for parcel, _ in refused],
+            [prepared.job for prepared, _ in refused],
             [error for _, error in refused],
             iter(()),
         ) from cause
 
 
-def send_all(parcels: Sequence[Parcel]) -> dict[int, Exception]:
+def send_all(parcels: Sequence[PreparedJob]) -> dict[int, Exception]:
     """Past the features and on to their queues, in batches. Returns the errors, by index."""
     errors: dict[int, Exception] = {}
     with ThreadPoolExecutor(SENDERS + 1, "sqsjobs-send") as pool:
-        courier = Courier(pool)
+        sender = MessageSender(pool)
         for start in range(0, len(parcels), WINDOW_JOBS):
-            refused = Shipment(parcels[start : start + WINDOW_JOBS], courier, pool).finish()
+            refused = Shipment(parcels[start : start + WINDOW_JOBS], sender, pool).finish()
             errors |= {start + index: error for index, error in refused.items()}
     return errors

@@ -9,11 +9,15 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqsjobs import connections
+from sqsjobs._util.logs import log
 from sqsjobs.connections.base import is_fifo, short_name
 from sqsjobs.contrib.deferred import send_all
-from sqsjobs.core import features, packing, registry
-from sqsjobs.core.send import Parcel
-from sqsjobs.envelope import Envelope
+from sqsjobs.core import extensions
+from sqsjobs.core.definition import registry
+from sqsjobs.core.dispatch.send import PreparedJob
+from sqsjobs.core.job import Job
+from sqsjobs.core.message import packing
+from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.errors import (
     ConfigurationError,
     ServiceError,
@@ -21,8 +25,6 @@ from sqsjobs.errors import (
     UnknownJob,
     UnreadableMessage,
 )
-from sqsjobs.job import Job
-from sqsjobs.logs import log
 
 TABLE = "sqsjobs_outbox"
 ROWS_AT_ONCE = 200
@@ -62,18 +64,18 @@ class Outbox(ABC):
 known: dict[object, Outbox] = {}  # the app's outboxes, each under what it was made from
 
 
-def columns(parcel: Parcel) -> dict[str, Any]:
+def columns(prepared: PreparedJob) -> dict[str, Any]:
     """The job's row. It names no connection, since a URL may hold a password."""
-    if parcel.connection is not connections.get(parcel.options.connection):
+    if prepared.connection is not connections.get(prepared.options.connection):
         raise ConfigurationError(
             f"The outbox cannot keep dispatch(connection=...). Set `connection` on "
-            f"{type(parcel.job).__name__}, or pass after_commit=False."
+            f"{type(prepared.job).__name__}, or pass after_commit=False."
         )
     return {
-        "queue": parcel.queue,
-        "job": parcel.envelope.job,
-        "payload": parcel.envelope.dump(),
-        "deduplication_id": parcel.deduplication_id,
+        "queue": prepared.queue,
+        "job": prepared.envelope.job,
+        "payload": prepared.envelope.dump(),
+        "deduplication_id": prepared.deduplication_id,
     }
 
 
@@ -131,7 +133,7 @@ class Relay:
 
     def _send_to_queue(self, rows: Sequence[Row]) -> dict[int, Exception]:
         errors: dict[int, Exception] = {}
-        parcels: dict[int, Parcel] = {}
+        parcels: dict[int, PreparedJob] = {}
         lines: dict[int, Line] = {}
         for row in rows:
             try:
@@ -166,7 +168,7 @@ def _is_keyed(envelope: Envelope) -> bool:
     return bool({"unique", "debounce"} & set(envelope.uses or ()))
 
 
-def _parcel(row: Row, envelope: Envelope) -> Parcel:
+def _parcel(row: Row, envelope: Envelope) -> PreparedJob:
     if not (cls := registry.find(envelope.job)):
         raise UnknownJob(f"The relay knows no job named {envelope.job}. Deploy it here too.")
     options, job = registry.options_of(cls), Job.model_construct()  # the fields stay unread
@@ -178,8 +180,8 @@ def _parcel(row: Row, envelope: Envelope) -> Parcel:
     envelope = packing.keep_objects(envelope, connection)
     # The same at each try, so that a FIFO queue drops what a killed relay had already sent.
     token = row.deduplication_id or envelope.id
-    attached = features.active(options, envelope.uses)
-    return Parcel(job, options, envelope, connection, row.queue, False, token, attached)
+    attached = extensions.active(options, envelope.uses)
+    return PreparedJob(job, options, envelope, connection, row.queue, False, token, attached)
 
 
 def lacks_table(error: BaseException) -> bool:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 from pydantic_core import PydanticSerializationUnexpectedValue, core_schema, to_json
 
-from sqsjobs.core import context
-from sqsjobs.core.signals import Delete, Fail
+from sqsjobs.core.execute import context
+from sqsjobs.core.execute.control_flow import Delete, Fail
 from sqsjobs.errors import DefinitionError, ModelMissing
 
 if TYPE_CHECKING:
-    from sqsjobs.core.decode import Delivery
+    from sqsjobs.core.execute.decode import Delivery
 
 Model = TypeVar("Model")
 

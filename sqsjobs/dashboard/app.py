@@ -9,10 +9,10 @@ from starlette.middleware import Middleware
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from sqsjobs._util.queue_reference import queue_reference
 from sqsjobs.dashboard import batches, failed, overview, pages, queues, schedule
 from sqsjobs.dashboard.guard import LOOPBACK, Authorize, Guard, host_names
 from sqsjobs.errors import ConfigurationError, SqsJobsError
-from sqsjobs.options import queue_reference
 
 ROUTES = [
     Route("/", overview.show),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqsjobs.telemetry.tally import OUTCOMES
+from sqsjobs.telemetry.metrics import OUTCOMES
 
 THINNEST = 0.8  # so that one failure among thousands of runs can be seen
 

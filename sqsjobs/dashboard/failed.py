@@ -13,8 +13,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from sqsjobs import clock, connections, durations
+from sqsjobs import connections
 from sqsjobs import failed as library
+from sqsjobs._util import clock, durations
 from sqsjobs.dashboard import queues
 from sqsjobs.dashboard.pages import Page, counted, report
 from sqsjobs.errors import ConfigurationError, QueueNotFound

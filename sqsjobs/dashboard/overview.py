@@ -9,7 +9,7 @@ from starlette.responses import Response
 from sqsjobs.dashboard import charts, queues
 from sqsjobs.dashboard.pages import Page
 from sqsjobs.operations import controls
-from sqsjobs.telemetry import history, roster
+from sqsjobs.telemetry import heartbeats, history
 
 
 class Window(NamedTuple):
@@ -51,8 +51,8 @@ async def show(request: Request) -> Response:
     page, span = Page(request), request.query_params.get("last", "")
     window = WINDOWS[span := span if span in WINDOWS else "30m"]
 
-    def from_store() -> tuple[Trends, list[roster.Worker], list[str]]:
-        return Trends(window), roster.workers(), controls.read().paused
+    def from_store() -> tuple[Trends, list[heartbeats.Worker], list[str]]:
+        return Trends(window), heartbeats.workers(), controls.read().paused
 
     stored = await page.read("history, workers and pausing", from_store)
     trends, workers, paused = stored or (None, [], [])
@@ -77,5 +77,5 @@ async def show(request: Request) -> Response:
 
 async def show_workers(request: Request) -> Response:
     page = Page(request)
-    workers = await page.read("the workers", roster.workers)
-    return page.render("workers", workers=workers, beat=roster.BEAT)
+    workers = await page.read("the workers", heartbeats.workers)
+    return page.render("workers", workers=workers, beat=heartbeats.BEAT)

@@ -11,10 +11,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from sqsjobs import clock, durations, settings
+from sqsjobs import settings
+from sqsjobs._util import clock, durations
+from sqsjobs._util.logs import printable
 from sqsjobs.connections.base import short_name
 from sqsjobs.errors import SqsJobsError
-from sqsjobs.logs import printable
 
 T = TypeVar("T")
 

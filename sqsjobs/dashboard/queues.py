@@ -9,15 +9,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from sqsjobs.connections.base import short_name
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.dashboard.pages import Page, report
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.operations import controls
 from sqsjobs.operations.queues import Status, measure
-from sqsjobs.telemetry import roster
+from sqsjobs.telemetry import heartbeats
 
 
-def shown(request: Request, workers: Iterable[roster.Worker]) -> dict[str, str]:
+def shown(request: Request, workers: Iterable[heartbeats.Worker]) -> dict[str, str]:
     """Each queue, by the name that the pages use."""
     worked_on = [queue for worker in workers for queue in worker.queues]
     found: dict[str, str] = {}
@@ -29,7 +29,7 @@ def shown(request: Request, workers: Iterable[roster.Worker]) -> dict[str, str]:
 def look_up(request: Request) -> dict[str, str]:
     """The same, for a caller that has not read the workers."""
     with suppress(SqsJobsError):
-        return shown(request, roster.workers())
+        return shown(request, heartbeats.workers())
     return shown(request, ())
 
 

@@ -6,13 +6,15 @@ from fnmatch import fnmatchcase
 from typing import TypedDict, Unpack
 
 from sqsjobs import connections
+from sqsjobs._util.queue_reference import queue_reference
 from sqsjobs.connections.base import short_name
-from sqsjobs.core import features, registry
-from sqsjobs.core.courier import Letter
+from sqsjobs.connections.sender import OutgoingMessage
+from sqsjobs.core import extensions
+from sqsjobs.core.definition import registry
+from sqsjobs.core.definition.options import Options
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.failed.record import FailedJob
 from sqsjobs.failed.scan import Progress, Scan, app_queues, empty_among, sources_by_dead_letters
-from sqsjobs.options import Options, queue_reference
 
 
 class Filters(TypedDict, total=False):
@@ -117,8 +119,8 @@ def matcher(filters: Filters) -> Callable[[FailedJob], bool]:
     )
 
 
-def _revived(job: FailedJob) -> Letter:
-    envelope, cls = job.envelope.afresh(), registry.find(job.job)
-    for feature in features.active(registry.options_of(cls) if cls else Options(), envelope.uses):
-        envelope = feature.on_revive(envelope)
-    return job.as_letter(envelope)
+def _revived(job: FailedJob) -> OutgoingMessage:
+    envelope, cls = job.envelope.with_fresh_tries(), registry.find(job.job)
+    for feature in extensions.active(registry.options_of(cls) if cls else Options(), envelope.uses):
+        envelope = feature.on_failed_job_retried(envelope)
+    return job.as_outgoing(envelope)

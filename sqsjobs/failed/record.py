@@ -7,10 +7,12 @@ from datetime import UTC, datetime
 from typing import Any, get_args, get_origin
 
 from sqsjobs.connections.base import Connection, Message, full_name, short_name
-from sqsjobs.core import codec, packing, registry, send
-from sqsjobs.core.courier import Letter
-from sqsjobs.core.decode import open_envelope, wrap_unreadable
-from sqsjobs.envelope import UNREADABLE, Envelope, Failure
+from sqsjobs.connections.sender import OutgoingMessage
+from sqsjobs.core.definition import registry
+from sqsjobs.core.dispatch import send
+from sqsjobs.core.execute.decode import open_envelope, wrap_unreadable
+from sqsjobs.core.message import codec, packing
+from sqsjobs.core.message.envelope import UNREADABLE, Envelope, Failure
 from sqsjobs.errors import UnreadableMessage
 
 MASK = "**********"
@@ -85,14 +87,14 @@ class FailedJob:
         }
         return {name: data[name] if name in plain else MASK for name in data if name != codec.UNSET}
 
-    def as_letter(self, envelope: Envelope) -> Letter:
+    def as_outgoing(self, envelope: Envelope) -> OutgoingMessage:
         """What puts it back on its queue, as this envelope."""
         queue = self.failure.queue
         if self.job == UNREADABLE and isinstance(body := self.data.get("body"), str):
             entry = send.outgoing(queue, envelope)._replace(body=body)
         else:
             entry = send.outgoing(queue, packing.refit(envelope, self.connection, queue))
-        return Letter(self.connection, queue, entry)
+        return OutgoingMessage(self.connection, queue, entry)
 
     def summary(self) -> dict[str, Any]:
         names = "id", "job", "queue", "group", "batch", "error", "attempts"

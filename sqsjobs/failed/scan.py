@@ -12,15 +12,15 @@ from functools import partial
 from itertools import compress
 from typing import Self
 
-from sqsjobs import clock
+from sqsjobs._util import clock
+from sqsjobs._util.logs import log
 from sqsjobs.connections.base import BATCH, Connection, Message
-from sqsjobs.connections.batches import SENDERS, in_batches
-from sqsjobs.core import registry
-from sqsjobs.core.courier import Courier, Letter
+from sqsjobs.connections.batch_calls import SENDERS, in_batches
+from sqsjobs.connections.sender import MessageSender, OutgoingMessage
+from sqsjobs.core.definition import registry
 from sqsjobs.errors import QueueNotFound, ServiceError, SqsJobsError, Unavailable, UnreadableMessage
 from sqsjobs.failed import record
 from sqsjobs.failed.record import FailedJob
-from sqsjobs.logs import log
 
 PATIENCE = 5  # seconds to wait for messages that someone else is holding
 WINDOW = 500
@@ -119,12 +119,12 @@ class Scan:
     def move(
         self,
         jobs: Sequence[FailedJob],
-        to: Callable[[FailedJob], Letter],
+        to: Callable[[FailedJob], OutgoingMessage],
         rate: float | None = None,
     ) -> dict[FailedJob, Exception]:
         """Send each job's letter, and then delete its copies. Returns those that stayed."""
         errors: dict[FailedJob, Exception] = {}
-        courier, began = Courier(self.pool), time.monotonic()
+        sender, began = MessageSender(self.pool), time.monotonic()
         step = min(max(int(rate / 5), 1), WINDOW) if rate else WINDOW
         for start in range(0, len(jobs), step):
             while rate and (early := began + start / rate - time.monotonic()) > 0:
@@ -136,7 +136,7 @@ class Scan:
                     letters[job] = to(job)
                 except (SqsJobsError, UnreadableMessage) as error:
                     errors[job] = error
-            refused = courier.deliver(list(letters.values()))
+            refused = sender.deliver(list(letters.values()))
             errors |= {job: refused[index] for index, job in enumerate(letters) if index in refused}
             errors |= self.delete([job for job in letters if job not in errors])
             self.progress("Sending", min(start + step, len(jobs)), len(jobs))

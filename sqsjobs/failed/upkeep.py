@@ -4,15 +4,18 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from sqsjobs import clock, connections, stores
+from sqsjobs import connections, stores
+from sqsjobs._util import clock
+from sqsjobs._util.logs import log
 from sqsjobs.connections.base import DAY, Connection, full_name
-from sqsjobs.core import failure, packing, registry
-from sqsjobs.core.courier import Letter
-from sqsjobs.envelope import UNREADABLE
+from sqsjobs.connections.sender import OutgoingMessage
+from sqsjobs.core.definition import registry
+from sqsjobs.core.execute import dead_letters
+from sqsjobs.core.message import packing
+from sqsjobs.core.message.envelope import UNREADABLE
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.failed.record import FailedJob
 from sqsjobs.failed.scan import Progress, Scan, app_queues, empty_among, sources_by_dead_letters
-from sqsjobs.logs import log
 
 HOUR = 3600
 RENEW_AT = 2 / 7  # of the retention: 4 days of 14, so that a sweep once a week is enough
@@ -87,11 +90,13 @@ def _sweep(scan: Scan, cancelled: Callable[[], bool]) -> Swept:
     return Swept(full_name(scan.queue), len(jobs), renewed, requeued, errors, scan.complete)
 
 
-def _renewed(job: FailedJob, scan: Scan) -> Letter:
-    envelope = packing.refit(job.envelope.but(failure=job.failure), job.connection, scan.queue)
-    return Letter(job.connection, scan.queue, failure.dead_letter(scan.queue, envelope.dump()))
+def _renewed(job: FailedJob, scan: Scan) -> OutgoingMessage:
+    envelope = packing.refit(job.envelope.replace(failure=job.failure), job.connection, scan.queue)
+    return OutgoingMessage(
+        job.connection, scan.queue, dead_letters.dead_letter(scan.queue, envelope.dump())
+    )
 
 
-def _requeued(job: FailedJob) -> Letter:
+def _requeued(job: FailedJob) -> OutgoingMessage:
     # The core runs it alone the first time. The second, it fails it, hooks and all, without a run.
-    return job.as_letter(job.envelope.but(redrives=job.envelope.redrives + 1))
+    return job.as_outgoing(job.envelope.replace(redrives=job.envelope.redrives + 1))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from inspect import iscoroutinefunction
 
-from sqsjobs.core.signals import Delete, Wait
+from sqsjobs.core.execute.control_flow import Delete, Wait
 from sqsjobs.errors import DefinitionError
 from sqsjobs.middleware import shared
 

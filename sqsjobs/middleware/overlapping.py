@@ -4,10 +4,10 @@ import random
 import time
 from typing import TypedDict
 
-from sqsjobs import clock
+from sqsjobs._util import clock
 from sqsjobs.connections.base import DAY
-from sqsjobs.core.context import current_job
-from sqsjobs.core.signals import Wait
+from sqsjobs.core.execute.context import current_job
+from sqsjobs.core.execute.control_flow import Wait
 from sqsjobs.middleware import shared as records
 from sqsjobs.stores.base import Key
 from sqsjobs.workflows import locks

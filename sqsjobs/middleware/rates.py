@@ -11,11 +11,12 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TypedDict
 
-from sqsjobs import clock, stores
+from sqsjobs import stores
+from sqsjobs._util import clock
+from sqsjobs._util.durations import Duration
 from sqsjobs.connections.base import DAY
-from sqsjobs.core.context import current_job
-from sqsjobs.core.signals import Wait
-from sqsjobs.durations import Duration
+from sqsjobs.core.execute.context import current_job
+from sqsjobs.core.execute.control_flow import Wait
 from sqsjobs.middleware import shared
 from sqsjobs.stores.base import Key, Store
 from sqsjobs.workflows.identity import derive, key_text

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
-from sqsjobs import clock, durations, stores
-from sqsjobs.core.context import current_job
+from sqsjobs import stores
+from sqsjobs._util import clock, durations
+from sqsjobs._util.process_cache import once_per_process
+from sqsjobs.core.execute.context import current_job
 from sqsjobs.errors import DefinitionError
-from sqsjobs.once import once_per_process
 from sqsjobs.stores.base import Key
 
 LINGER = 1

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from sqsjobs import clock, stores
-from sqsjobs.core.context import current_job
-from sqsjobs.core.signals import TryAgain, Wait
-from sqsjobs.durations import Duration
+from sqsjobs import stores
+from sqsjobs._util import clock
+from sqsjobs._util.durations import Duration
+from sqsjobs.core.execute.context import current_job
+from sqsjobs.core.execute.control_flow import TryAgain, Wait
 from sqsjobs.errors import JobTimeout
 from sqsjobs.middleware import shared
 from sqsjobs.stores.base import Key

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sqsjobs import clock, stores
+from sqsjobs import stores
+from sqsjobs._util import clock
 from sqsjobs.connections.base import full_name
 from sqsjobs.stores.base import FOREVER
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqsjobs import connections, settings, stores
 from sqsjobs.connections.base import full_name, short_name
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.operations import controls
 

@@ -16,14 +16,15 @@ from inspect import iscoroutinefunction
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from sqsjobs import errors, events, logs, settings, telemetry
+from sqsjobs import errors, events, settings, telemetry
+from sqsjobs._util import logs
 from sqsjobs.connections.base import Message
-from sqsjobs.core import registry
-from sqsjobs.core.process import Earlier, process
-from sqsjobs.core.signals import Abandoned
+from sqsjobs.core.definition import registry
+from sqsjobs.core.execute.control_flow import Abandoned
+from sqsjobs.core.execute.process import Earlier, process
 from sqsjobs.runner.channel import Frame, Reader, pack
 from sqsjobs.runner.launch import kill_descendants
-from sqsjobs.runner.slot import INTERRUPT, Slot
+from sqsjobs.runner.run_handle import INTERRUPT, Slot
 
 
 class Child:
@@ -158,7 +159,7 @@ def _set_up(configured: dict[str, Any], defaults: dict[str, Any], terminal: bool
     registry.load_app()
     settings.configure(**configured)  # the command line outranks the app's own configure()
     if any(iscoroutinefunction(job.handle) for job in registry.jobs().values()):
-        import_module("sqsjobs.loop")  # or asyncio would load during the first such job
+        import_module("sqsjobs._util.event_loop")  # or asyncio would load during the first such job
     logs.install(terminal)
     telemetry.start()
 

@@ -7,10 +7,10 @@ import time
 from math import inf
 from typing import Any
 
-from sqsjobs import durations
-from sqsjobs.core.process import TROUBLE_PAUSE
-from sqsjobs.core.settle import DELETE, Disposition
-from sqsjobs.logs import log
+from sqsjobs._util import durations
+from sqsjobs._util.logs import log
+from sqsjobs.core.execute.process import TROUBLE_PAUSE
+from sqsjobs.core.execute.settle import DELETE, Disposition
 from sqsjobs.runner.channel import Frame, Reader, pack
 from sqsjobs.runner.launch import Process
 from sqsjobs.runner.task import Owner, Report, Stage, Stop, Task, Verdict

@@ -5,7 +5,7 @@ from math import inf
 from typing import Any, Literal, NamedTuple, Protocol
 
 from sqsjobs.connections.base import Message, is_fifo
-from sqsjobs.core.settle import Disposition
+from sqsjobs.core.execute.settle import Disposition
 
 Stage = Literal["waiting", "running", "settling", "mourning"]
 

@@ -8,11 +8,11 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from sqsjobs import clock
-from sqsjobs.core import registry
-from sqsjobs.core.send import Routing
+from sqsjobs._util import clock
+from sqsjobs.core.definition import registry
+from sqsjobs.core.dispatch.send import Routing
+from sqsjobs.core.job import Job
 from sqsjobs.errors import DefinitionError
-from sqsjobs.job import Job
 from sqsjobs.workflows.identity import as_written, derive
 from sqsjobs.workflows.steps import advice
 

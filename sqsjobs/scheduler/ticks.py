@@ -11,11 +11,12 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from sqsjobs import clock, stores
+from sqsjobs import stores
+from sqsjobs._util import clock
+from sqsjobs._util.logs import log
 from sqsjobs.connections.base import DAY
-from sqsjobs.core import send
+from sqsjobs.core.dispatch import send
 from sqsjobs.errors import SqsJobsError, StoreMissing
-from sqsjobs.logs import log
 from sqsjobs.scheduler.table import Entry, entries
 from sqsjobs.workflows.identity import derive
 
@@ -79,8 +80,8 @@ def _run(entry: Entry) -> Iterator[Tick]:
         for at in _due(entry, through, now):
             id = derive(entry.id, at.timestamp())
             once = {"chain": {"scheduled": True}}  # a chain's step runs once, however often sent
-            parcel = send.prepare(entry.job, id=id, uses=once, **entry.routing)
-            receipt = send.Receipt(id, send.send_now(parcel))
+            prepared = send.prepare(entry.job, id=id, uses=once, **entry.routing)
+            receipt = send.Receipt(id, send.send_now(prepared))
             through = at.timestamp()
             yield Tick(entry, at, receipt)
     finally:

@@ -3,8 +3,8 @@
 from typing import cast
 
 from sqsjobs import connections, settings
+from sqsjobs._util.process_cache import once_per_process
 from sqsjobs.errors import StoreMissing
-from sqsjobs.once import once_per_process
 from sqsjobs.stores.base import Store
 from sqsjobs.stores.memory import MemoryStore
 

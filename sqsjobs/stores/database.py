@@ -9,7 +9,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from sqsjobs import clock, settings
+from sqsjobs import settings
+from sqsjobs._util import clock
 from sqsjobs.connections.database_engine import Moment, open_database
 from sqsjobs.errors import StoreMissing
 from sqsjobs.stores.base import ANY, Key, Record, Store, new_version

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from sqsjobs import clock
-from sqsjobs.connections import aws
+from sqsjobs._util import clock
+from sqsjobs.aws import clients
 from sqsjobs.errors import StoreMissing
 from sqsjobs.stores.base import ANY, Key, Record, Store, new_version
 
@@ -68,8 +68,8 @@ class DynamoDbStore(Store):
                 KeySchema=[{"AttributeName": name, "KeyType": kind} for name, kind in keys.items()],
                 AttributeDefinitions=[{"AttributeName": n, "AttributeType": "S"} for n in keys],
             )
-        with aws.translated("dynamodb:DescribeTable", self.table):
-            waiter = aws.client("dynamodb").get_waiter("table_exists")
+        with clients.translated("dynamodb:DescribeTable", self.table):
+            waiter = clients.client("dynamodb").get_waiter("table_exists")
             waiter.wait(TableName=self.table, WaiterConfig={"Delay": 1, "MaxAttempts": 120})
         wanted = {"Enabled": True, "AttributeName": TTL_ATTRIBUTE}
         self.call("UpdateTimeToLive", TableName=self.table, TimeToLiveSpecification=wanted)
@@ -77,10 +77,10 @@ class DynamoDbStore(Store):
 
     def call(self, action: str, **request: Any) -> Any:
         """The reply, or None if a condition failed."""
-        with aws.translated(f"dynamodb:{action}", self.table):
-            client = aws.client("dynamodb", read_timeout=5)
+        with clients.translated(f"dynamodb:{action}", self.table):
+            client = clients.client("dynamodb", read_timeout=5)
             try:
-                return getattr(client, aws.method_name(action))(**request)
+                return getattr(client, clients.method_name(action))(**request)
             except client.exceptions.ClientError as error:
                 code = error.response["Error"]["Code"]
                 if code.startswith("ConditionalCheckFailed"):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sqsjobs import clock
+from sqsjobs._util import clock
 from sqsjobs.stores.base import ANY, Key, Record, Store, new_version
 
 

@@ -6,7 +6,8 @@ from math import ceil
 from typing import Any
 from urllib.parse import quote
 
-from sqsjobs import clock, settings
+from sqsjobs import settings
+from sqsjobs._util import clock
 from sqsjobs.connections.redis_client import open_server
 from sqsjobs.stores.base import ANY, Key, Record, Store, new_version
 

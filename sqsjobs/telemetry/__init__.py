@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from sqsjobs import events, settings
-from sqsjobs.core import context
+from sqsjobs.core.execute import context
 
 FLUSH_SECONDS = 2
 

@@ -6,9 +6,9 @@ import sys
 import time
 
 from sqsjobs import settings
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
+from sqsjobs.core.execute.announce import OUTCOMES
 from sqsjobs.events import JobSettled
-from sqsjobs.logs import OUTCOMES
 
 _COUNTS = {"done": "Done", "released": "Released", "retry": "Retried", "failed": "Failed"}
 

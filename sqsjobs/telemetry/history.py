@@ -8,11 +8,12 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqsjobs import clock, connections, settings, stores
+from sqsjobs import connections, settings, stores
+from sqsjobs._util import clock
 from sqsjobs.connections.base import DAY, short_name
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.stores.base import Store
-from sqsjobs.telemetry.tally import OUTCOMES, Tally
+from sqsjobs.telemetry.metrics import OUTCOMES, RunCounts
 
 KEPT_FOR = DAY + 3600
 
@@ -26,7 +27,7 @@ class Minute(NamedTuple):
 
 
 class Period(NamedTuple):
-    jobs: Tally
+    jobs: RunCounts
     minutes: list[Minute]  # those of which anything is known, in order
 
 
@@ -34,7 +35,9 @@ def this_minute() -> int:
     return int(clock.now() // 60)
 
 
-def record(queues: Iterable[str], tally: Tally | None = None, empty: Iterable[str] = ()) -> None:
+def record(
+    queues: Iterable[str], tally: RunCounts | None = None, empty: Iterable[str] = ()
+) -> None:
     """Add the runs to this minute, and the depth of each queue that nobody has measured in it."""
     minute = this_minute()
     measured: dict[str, int | None] = dict.fromkeys(map(short_name, empty), 0)
@@ -45,7 +48,7 @@ def record(queues: Iterable[str], tally: Tally | None = None, empty: Iterable[st
             if (name := short_name(queue)) not in old["waiting"] and name not in measured:
                 measured[name] = _depth(queue)
         waiting = {name: depth for name, depth in measured.items() if depth is not None}
-        runs = Tally().absorb(old["runs"] + tally.dump()).dump() if tally else old["runs"]
+        runs = RunCounts().absorb(old["runs"] + tally.dump()).dump() if tally else old["runs"]
         return old | {"runs": runs, "waiting": waiting | old["waiting"]}
 
     stores.get(_NEEDED_FOR).update((_folder(minute // 60), str(minute)), add, KEPT_FOR)
@@ -53,7 +56,7 @@ def record(queues: Iterable[str], tally: Tally | None = None, empty: Iterable[st
 
 def since(first: int) -> Period:
     """From that minute until now."""
-    store, now, found = stores.get(_NEEDED_FOR), this_minute(), Period(Tally(), [])
+    store, now, found = stores.get(_NEEDED_FOR), this_minute(), Period(RunCounts(), [])
     for hour in range(first // 60, now // 60 + 1):
         wanted = range(max(first, hour * 60), min(now + 1, hour * 60 + 60))
         is_over = now > hour * 60 + 65  # even on a worker whose clock is slow
@@ -65,7 +68,7 @@ def since(first: int) -> Period:
 
 
 def _read(store: Store, folder: str, wanted: range) -> Period:
-    found = Period(Tally(), [])
+    found = Period(RunCounts(), [])
     for name, (value, _) in store.scan(folder):
         if int(name) in wanted:
             found.jobs.absorb(rows := value["runs"])

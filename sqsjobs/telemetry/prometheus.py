@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from itertools import accumulate
 
-from sqsjobs.telemetry.tally import BOUNDS, Tally, Times
+from sqsjobs.telemetry.metrics import BOUNDS, RunCounts, Times
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
-def render(tally: Tally, *, running: int, slots: int) -> str:
+def render(tally: RunCounts, *, running: int, slots: int) -> str:
     labelled = {
         f'queue="{queue.translate(_ESCAPES)}",job_name="{job.translate(_ESCAPES)}"': series
         for (queue, job), series in tally.items()

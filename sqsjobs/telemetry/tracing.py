@@ -15,41 +15,41 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from sqsjobs import telemetry
 from sqsjobs.connections.base import Connection, short_name
-from sqsjobs.core.features import Feature
-from sqsjobs.core.signals import Fail, Signal, TryAgain, Unrecognized
-from sqsjobs.envelope import Envelope
+from sqsjobs.core.execute.control_flow import ControlFlow, Fail, TryAgain, Unrecognized
+from sqsjobs.core.extensions import Extension
+from sqsjobs.core.message.envelope import Envelope
 
 if TYPE_CHECKING:
-    from sqsjobs.core.decide import Done, Failed
-    from sqsjobs.core.decode import Delivery
-    from sqsjobs.core.send import Parcel
+    from sqsjobs.core.dispatch.send import PreparedJob
+    from sqsjobs.core.execute.decide import Done, Failed
+    from sqsjobs.core.execute.decode import Delivery
 
 _SQS = {"messaging.system": "aws_sqs", "messaging.system.name": "aws.sqs"}  # the old name and new
 _OTHER = dict.fromkeys(_SQS, "sqsjobs")
 _HAS_RUN = context.create_key("sqsjobs.has_run")
 
 
-class Tracing(Feature):
+class Tracing(Extension):
     def __init__(self) -> None:
         self._tracer = trace.get_tracer("sqsjobs")
         self._sending: dict[int, Span] = {}
 
-    def defer(self, parcel: Parcel, send: Callable[[], object]) -> bool:
+    def defer(self, prepared: PreparedJob, send: Callable[[], object]) -> bool:
         # After a commit, or from the outbox, the caller's span is no longer the current one.
-        parcel.envelope = _carrying(parcel.envelope, context.get_current())
+        prepared.envelope = _carrying(prepared.envelope, context.get_current())
         return False
 
-    def before_send(self, parcel: Parcel) -> bool:
-        parent = _carried(parcel.envelope, context.get_current())
-        about = _about("send", parcel.envelope, parcel.queue, parcel.connection)
-        name = f"send {short_name(parcel.queue)}"
+    def before_send(self, prepared: PreparedJob) -> bool:
+        parent = _carried(prepared.envelope, context.get_current())
+        about = _about("send", prepared.envelope, prepared.queue, prepared.connection)
+        name = f"send {short_name(prepared.queue)}"
         span = self._tracer.start_span(name, parent, SpanKind.PRODUCER, about)
-        parcel.envelope = _carrying(parcel.envelope, trace.set_span_in_context(span, parent))
-        self._sending[id(parcel)] = span
+        prepared.envelope = _carrying(prepared.envelope, trace.set_span_in_context(span, parent))
+        self._sending[id(prepared)] = span
         return True
 
-    def after_send(self, parcel: Parcel, queued: bool) -> None:
-        span = self._sending.pop(id(parcel))
+    def after_send(self, prepared: PreparedJob, queued: bool) -> None:
+        span = self._sending.pop(id(prepared))
         span.set_attribute("sqsjobs.queued", queued)
         span.end()
 
@@ -109,7 +109,7 @@ def _about(operation: str, envelope: Envelope, queue: str, via: Connection) -> d
 def _carrying(envelope: Envelope, current: Context) -> Envelope:
     headers: dict[str, str] = {}
     propagate.inject(headers, current)
-    return envelope.but(trace=headers) if headers else envelope
+    return envelope.replace(trace=headers) if headers else envelope
 
 
 def _carried(envelope: Envelope, default: Context) -> Context:
@@ -122,8 +122,8 @@ def _carried(envelope: Envelope, default: Context) -> Context:
 
 def _error_in(raised: BaseException) -> BaseException | None:
     """None for a release, a wait or a delete, which are not errors."""
-    if isinstance(raised, BaseExceptionGroup) and (signals := raised.subgroup(Signal)):
+    if isinstance(raised, BaseExceptionGroup) and (signals := raised.subgroup(ControlFlow)):
         return _error_in(signals.exceptions[0])
     if isinstance(raised, Fail | TryAgain | Unrecognized):
         return raised.error
-    return None if isinstance(raised, Signal) else raised
+    return None if isinstance(raised, ControlFlow) else raised

@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from sqsjobs import clock, settings
+from sqsjobs import settings
+from sqsjobs._util import clock
 from sqsjobs.connections.sqs import SqsConnection
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.operations.queues import provision
 from sqsjobs.testing.fakes import FakeJobs, watching

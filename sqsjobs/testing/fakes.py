@@ -5,17 +5,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar, overload
 
-from sqsjobs import clock, connections, durations, events, stores
-from sqsjobs.connections.base import Connection, Message, Outgoing, Refusals, short_name
+from sqsjobs import connections, events, stores
+from sqsjobs._util import clock, durations
+from sqsjobs._util.durations import Duration
+from sqsjobs._util.queue_reference import queue_reference
+from sqsjobs.connections.base import Connection, Message, Refusals, SendEntry, short_name
 from sqsjobs.connections.memory import MemoryConnection
-from sqsjobs.core import codec, packing, registry, send
-from sqsjobs.core.process import process
-from sqsjobs.core.watch import Watch
-from sqsjobs.durations import Duration
-from sqsjobs.envelope import Envelope
+from sqsjobs.core.definition import registry
+from sqsjobs.core.dispatch import send
+from sqsjobs.core.execute.process import process
+from sqsjobs.core.execute.runtime_hooks import RuntimeHooks
+from sqsjobs.core.job import Job
+from sqsjobs.core.message import codec, packing
+from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.errors import SqsJobsError, UnreadableMessage
-from sqsjobs.job import Job
-from sqsjobs.options import queue_reference
 from sqsjobs.stores.memory import MemoryStore
 
 J = TypeVar("J", bound=Job)
@@ -92,7 +95,7 @@ class FakeJobs:
         for _ in range(MAX_DELIVERIES):
             if not (message := self._next([queue] if queue else list(self._queues))):
                 return
-            hide_for, trouble = process(message, self.connection, Watch())
+            hide_for, trouble = process(message, self.connection, RuntimeHooks())
             if trouble:
                 raise SqsJobsError(trouble)
             if hide_for is None:
@@ -131,9 +134,9 @@ class FakeJobs:
         return codec.decode(cls, packing.unpack(envelope, self.connection))
 
     def _recording(
-        self, send: Callable[[str, Sequence[Outgoing]], Refusals]
-    ) -> Callable[[str, Sequence[Outgoing]], Refusals]:
-        def record(queue: str, entries: Sequence[Outgoing]) -> Refusals:
+        self, send: Callable[[str, Sequence[SendEntry]], Refusals]
+    ) -> Callable[[str, Sequence[SendEntry]], Refusals]:
+        def record(queue: str, entries: Sequence[SendEntry]) -> Refusals:
             refused = send(queue, entries)
             for index, entry in enumerate(entries):
                 with suppress(UnreadableMessage):

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 from uuid import uuid4
 
-from sqsjobs import clock, connections, settings
+from sqsjobs import connections, settings
+from sqsjobs._util import clock
 from sqsjobs.connections.base import BATCH, Message, full_name
 from sqsjobs.connections.sqs import SqsConnection
-from sqsjobs.core import send
-from sqsjobs.job import Job
+from sqsjobs.core.dispatch import send
+from sqsjobs.core.job import Job
 
 Event = dict[str, list[dict[str, Any]]]
 
@@ -32,8 +33,11 @@ def lambda_event(
     records, now = [], clock.now()
     for item in items:
         if isinstance(item, Job):
-            parcel = send.prepare(item, queue=queue, delay=0)
-            source, (body, _, group, _) = parcel.queue, send.outgoing(parcel.queue, parcel.envelope)
+            prepared = send.prepare(item, queue=queue, delay=0)
+            source, (body, _, group, _) = (
+                prepared.queue,
+                send.outgoing(prepared.queue, prepared.envelope),
+            )
         else:
             source, group = queue or settings.current().queue, None
             body = item if isinstance(item, str) else json.dumps(item)

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Awaitable, Coroutine
 from typing import Any, NamedTuple, Protocol
 
+from sqsjobs._util.logs import log
+from sqsjobs.connections.async_connection import AsyncConnection
 from sqsjobs.connections.base import BATCH, Refusals
-from sqsjobs.connections.feed import Feed
 from sqsjobs.errors import AccessDenied, QueueNotFound, ServiceError, SqsJobsError, Unavailable
-from sqsjobs.logs import log
 from sqsjobs.runner.task import Task
 
 LINGER = 0.1  # how long a delete waits for others to share its request
@@ -30,7 +30,7 @@ class _Ending(NamedTuple):
 
 
 class Leases:
-    def __init__(self, feed: Feed, seconds: int, holder: Holder) -> None:
+    def __init__(self, feed: AsyncConnection, seconds: int, holder: Holder) -> None:
         self._feed, self._seconds, self._holder = feed, seconds, holder
         self._expiry: dict[Task, float] = {}
         self._renewals: dict[Task, asyncio.Event] = {}

@@ -9,13 +9,14 @@ from contextlib import suppress
 from functools import partial
 from uuid import uuid4
 
-from sqsjobs import clock, stores
+from sqsjobs import stores
+from sqsjobs._util import clock
+from sqsjobs._util.logs import log
 from sqsjobs.errors import SqsJobsError, StoreMissing
-from sqsjobs.logs import log
-from sqsjobs.telemetry import history, prometheus, roster
-from sqsjobs.telemetry.tally import Tally
+from sqsjobs.telemetry import heartbeats, history, prometheus
+from sqsjobs.telemetry.metrics import RunCounts
 from sqsjobs.worker import health
-from sqsjobs.worker.chores import NO_STORE_PAUSE, in_thread
+from sqsjobs.worker.background import NO_STORE_PAUSE, in_thread
 from sqsjobs.worker.supervisor import Supervisor
 
 FIRST_BEAT = 1  # by when the job processes have usually started
@@ -23,7 +24,7 @@ LAST_BEAT_PATIENCE = 2
 
 
 async def serve_health(worker: Supervisor, host: str, port: int) -> None:
-    tally, slots = Tally(), worker.config.processes * worker.config.concurrency
+    tally, slots = RunCounts(), worker.config.processes * worker.config.concurrency
     worker.observers.append(tally.count)
 
     def metrics() -> str:
@@ -41,7 +42,7 @@ async def heartbeat(worker: Supervisor) -> None:
         while True:
             await asyncio.sleep(due - time.monotonic())
             await heart.beat(alive=True)
-            pause = NO_STORE_PAUSE if isinstance(heart.trouble, StoreMissing) else roster.BEAT
+            pause = NO_STORE_PAUSE if isinstance(heart.trouble, StoreMissing) else heartbeats.BEAT
             due = max(due + pause, time.monotonic())
     finally:
         if not heart.trouble:
@@ -53,13 +54,13 @@ class _Heart:
     def __init__(self, worker: Supervisor) -> None:
         self.trouble: SqsJobsError | None = None
         self._worker, self._id, self._started_at = worker, str(uuid4()), clock.now()
-        self._tally = Tally()
+        self._tally = RunCounts()
         self._writing = threading.Lock()  # or a slow beat could land after the last one
         worker.observers.append(self._tally.count)
 
     async def beat(self, alive: bool) -> None:
         # Counts that cannot be written are dropped: later, they would show as a false peak.
-        runs = Tally(self._tally)
+        runs = RunCounts(self._tally)
         self._tally.clear()
         try:
             await in_thread(partial(self._write, self._state() if alive else None, runs))
@@ -70,17 +71,17 @@ class _Heart:
         else:
             self.trouble = None
 
-    def _write(self, state: roster.Worker | None, runs: Tally) -> None:
+    def _write(self, state: heartbeats.Worker | None, runs: RunCounts) -> None:
         with self._writing:
             if state:
-                roster.sign_in(self._id, state)
+                heartbeats.sign_in(self._id, state)
             else:
-                roster.sign_out(self._id)
+                heartbeats.sign_out(self._id)
             history.record(self._worker.config.queues, runs, self._worker.intake.known_empty())
 
-    def _state(self) -> roster.Worker:
+    def _state(self) -> heartbeats.Worker:
         worker, config = self._worker, self._worker.config
-        return roster.Worker(
+        return heartbeats.Worker(
             host=socket.gethostname(),
             pid=os.getpid(),
             queues=list(config.queues),

@@ -9,7 +9,7 @@ from sqsjobs import settings
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.runner.parent import Runner
 from sqsjobs.runner.task import Owner, Task
-from sqsjobs.worker.backlog import Backlog
+from sqsjobs.worker.buffer import Buffer
 from sqsjobs.worker.config import Config
 
 AHEAD_SECONDS, MAX_AHEAD = 0.02, 100  # the work queued inside a runner, so that it never waits
@@ -42,7 +42,7 @@ class Pool:
     def learn(self, seconds: float) -> None:
         self.typical = seconds if self.typical == inf else self.typical * 0.8 + seconds * 0.2
 
-    def place(self, backlog: Backlog, budget: float, now: float) -> None:
+    def place(self, backlog: Buffer, budget: float, now: float) -> None:
         """Give out the urgent tasks and then up to `budget` others, filling free slots first."""
         runners = self.open()
         while backlog.urgent and runners:
@@ -87,7 +87,7 @@ class Pool:
             runner.kill()
             self._forget(runner, 0, expected=True)
 
-    def _share(self, backlog: Backlog, runners: list[Runner], depth: int, budget: float) -> int:
+    def _share(self, backlog: Buffer, runners: list[Runner], depth: int, budget: float) -> int:
         given, count = 0, int(min(backlog.ready, budget))
         while given < count and (runners := [r for r in runners if len(r.tasks) < depth]):
             share = ceil((count - given) / len(runners))

@@ -7,9 +7,9 @@ from math import ceil, inf
 
 import aiohttp
 
-from sqsjobs.core import registry
+from sqsjobs._util.logs import log
+from sqsjobs.core.definition import registry
 from sqsjobs.errors import ConfigurationError
-from sqsjobs.logs import log
 from sqsjobs.worker.supervisor import Supervisor
 
 RENEW_EVERY = 60  # also how soon a busy task learns that ECS wants it back

@@ -3,7 +3,7 @@
 import asyncio
 
 from sqsjobs.scheduler import Scheduler
-from sqsjobs.worker.chores import in_thread
+from sqsjobs.worker.background import in_thread
 from sqsjobs.worker.supervisor import Supervisor
 
 

@@ -4,11 +4,12 @@ import asyncio
 import gc
 from collections.abc import Iterable
 
-from sqsjobs import connections, logs
+from sqsjobs import connections
+from sqsjobs._util import logs
 from sqsjobs.connections.base import is_fifo, short_name
-from sqsjobs.core import fifo
+from sqsjobs.core.execute import fifo
 from sqsjobs.errors import ConfigurationError
-from sqsjobs.worker import chores, monitoring
+from sqsjobs.worker import background, monitoring
 from sqsjobs.worker.config import Config
 from sqsjobs.worker.supervisor import Chore, Supervisor
 
@@ -36,7 +37,7 @@ def work(config: Config, extra_chores: Iterable[Chore] = ()) -> None:
     async def supervise() -> None:
         supervisor = Supervisor(config, connection)
         gc.freeze()  # or each full collection would walk all of boto3's models
-        usual = chores.obey_controls, chores.sweep_failed_jobs, monitoring.heartbeat
+        usual = background.obey_controls, background.sweep_failed_jobs, monitoring.heartbeat
         await supervisor.run([*usual, *extra_chores])
 
     asyncio.run(supervise())

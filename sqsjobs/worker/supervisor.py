@@ -11,16 +11,16 @@ from contextlib import suppress
 from math import inf
 from typing import Any
 
-from sqsjobs import clock
+from sqsjobs._util import clock
+from sqsjobs._util.logs import log
 from sqsjobs.connections.base import BATCH, Connection, Message, short_name
-from sqsjobs.core.process import must_run_alone
-from sqsjobs.core.settle import Disposition, hand_back_as_copy, needs_copy
-from sqsjobs.logs import log
+from sqsjobs.core.execute.process import must_run_alone
+from sqsjobs.core.execute.settle import Disposition, hand_back_as_copy, needs_copy
 from sqsjobs.runner.task import Report, Task
-from sqsjobs.worker.backlog import Backlog
+from sqsjobs.worker.buffer import Buffer
 from sqsjobs.worker.config import Config
-from sqsjobs.worker.intake import LONG_WAIT, Intake
 from sqsjobs.worker.leases import Leases
+from sqsjobs.worker.poller import LONG_WAIT, Poller
 from sqsjobs.worker.pool import Pool
 
 TICK, IDLE_TICK = 0.05, 0.25
@@ -38,9 +38,9 @@ class Supervisor:
         self.config, self.connection = config, connection
         self._loop = asyncio.get_running_loop()
         self._feed = connection.feed()
-        self.intake = Intake(self._feed, config, self)
+        self.intake = Poller(self._feed, config, self)
         self.leases = Leases(self._feed, config.lease, self)
-        self.backlog = Backlog(config.queues)
+        self.backlog = Buffer(config.queues)
         self.pool = Pool(config, self, self.wake)
         self.observers: list[Callable[[str, Report], None]] = []  # given the queue and each run
         self.may_start: Callable[[], bool] = lambda: True  # asked while a job waits for its turn

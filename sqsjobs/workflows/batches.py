@@ -10,10 +10,10 @@ from itertools import islice
 from typing import Any, Self, TypeVar, Unpack, cast
 from uuid import UUID
 
-from sqsjobs.core.features import off_loop
-from sqsjobs.core.send import Routing
+from sqsjobs.core.dispatch.send import Routing
+from sqsjobs.core.extensions import off_loop
+from sqsjobs.core.job import Job
 from sqsjobs.errors import DefinitionError, DispatchError, SqsJobsError
-from sqsjobs.job import Job
 from sqsjobs.workflows import endings, headers, loading, pages
 from sqsjobs.workflows.headers import Header
 from sqsjobs.workflows.identity import derive, key_text

@@ -9,27 +9,29 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from sqsjobs import clock, connections, stores
+from sqsjobs import connections, stores
+from sqsjobs._util import clock
+from sqsjobs._util.logs import log
 from sqsjobs.connections.base import DAY
-from sqsjobs.core import packing, send
-from sqsjobs.core.decide import Done, Failed
-from sqsjobs.core.decode import Delivery
-from sqsjobs.core.features import Feature
-from sqsjobs.core.send import Parcel
-from sqsjobs.core.signals import Delete, Wait
-from sqsjobs.envelope import Envelope
+from sqsjobs.core.dispatch import send
+from sqsjobs.core.dispatch.send import PreparedJob
+from sqsjobs.core.execute.control_flow import Delete, Wait
+from sqsjobs.core.execute.decide import Done, Failed
+from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core.extensions import Extension
+from sqsjobs.core.message import packing
+from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.errors import AccessDenied, PayloadError, ServiceError, StoreMissing, UnreadableMessage
-from sqsjobs.logs import log
 from sqsjobs.workflows import endings, headers, loading, locks, pages, parcels
 from sqsjobs.workflows.parcels import Json, state, with_state
 
 REMEMBERED = 14 * DAY  # the longest that SQS keeps a second copy
 OVER = "over"
 
-_line: ContextVar[list[Parcel]] = ContextVar("sqsjobs.steps_to_send")
+_line: ContextVar[list[PreparedJob]] = ContextVar("sqsjobs.steps_to_send")
 
 
-class Steps(Feature):
+class Steps(Extension):
     @contextmanager
     def around_run(self, delivery: Delivery) -> Iterator[None]:
         def take(found: Any) -> Any:
@@ -61,7 +63,7 @@ class Steps(Feature):
                 go_on(chain, member, outcome.envelope.id)
             _change(delivery, lambda _: OVER)
 
-    def on_revive(self, envelope: Envelope) -> Envelope:
+    def on_failed_job_retried(self, envelope: Envelope) -> Envelope:
         # So that the `catch` runs again if the chain fails again.
         return with_state(envelope, "chain", retries=state(envelope, "chain").get("retries", 0) + 1)
 
@@ -77,15 +79,15 @@ def go_on(chain: Json, member: Json | None = None, after: str = "") -> None:
     if "batch" in first:
         start_batch(first["batch"], rest, carried)
     else:
-        parcel = link(parcels.thaw(first), rest, carried)
-        _send_next(parcels.enlist(parcel, "batch", **member) if member else parcel, after)
+        prepared = link(parcels.thaw(first), rest, carried)
+        _send_next(parcels.enlist(prepared, "batch", **member) if member else prepared, after)
 
 
-def _send_next(parcel: Parcel, after: str) -> None:
+def _send_next(prepared: PreparedJob, after: str) -> None:
     """On the `sync` connection a send is a run, so a long chain must loop and not recurse."""
     if (line := _line.get(None)) and line[-1].envelope.id == after:
-        return line.append(parcel)
-    token = _line.set(line := [parcel])
+        return line.append(prepared)
+    token = _line.set(line := [prepared])
     try:
         for each in line:
             send.dispatch(each)
@@ -93,16 +95,16 @@ def _send_next(parcel: Parcel, after: str) -> None:
         _line.reset(token)
 
 
-def link(parcel: Parcel, rest: list[Json], carried: Json) -> Parcel:
+def link(prepared: PreparedJob, rest: list[Json], carried: Json) -> PreparedJob:
     """Give a step the chain to carry."""
-    chain = carried | _pack(rest, parcel.queue)
-    envelope = parcels.enlist(parcel, "chain", **chain).envelope
+    chain = carried | _pack(rest, prepared.queue)
+    envelope = parcels.enlist(prepared, "chain", **chain).envelope
     inner = [envelope, *map(Envelope.model_validate, _messages(rest, chain))]
     if holders := [each for each in inner if each.objects]:  # the bucket must keep them all
         objects = tuple(key for each in holders for key in each.objects)
-        envelope = envelope.but(objects=objects, objects_at=min(e.objects_at for e in holders))
-    parcel.envelope = packing.pack(envelope, parcel.connection, parcel.queue, encrypt=False)
-    return parcel
+        envelope = envelope.replace(objects=objects, objects_at=min(e.objects_at for e in holders))
+    prepared.envelope = packing.pack(envelope, prepared.connection, prepared.queue, encrypt=False)
+    return prepared
 
 
 def start_batch(frozen: Json, rest: list[Json], carried: Json) -> None:

@@ -2,46 +2,47 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
-from sqsjobs import clock, stores
+from sqsjobs import stores
+from sqsjobs._util import clock
 from sqsjobs.connections.base import DAY, is_fifo, short_name
-from sqsjobs.core.decode import Delivery
-from sqsjobs.core.features import Feature
-from sqsjobs.core.send import Parcel
-from sqsjobs.core.signals import Delete
-from sqsjobs.envelope import Envelope
+from sqsjobs.core.dispatch.send import PreparedJob
+from sqsjobs.core.execute.control_flow import Delete
+from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core.extensions import Extension
+from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.stores.base import Key
 from sqsjobs.workflows.outages import waiting_out
 from sqsjobs.workflows.parcels import may_be_dropped, note_key, state, with_state
 
 
-class Debounce(Feature):
-    def on_deferred(self, parcel: Parcel) -> None:
-        if not parcel.options.debounce or not may_be_dropped(parcel):
+class Debounce(Extension):
+    def on_deferred(self, prepared: PreparedJob) -> None:
+        if not prepared.options.debounce or not may_be_dropped(prepared):
             return
-        if is_fifo(parcel.queue):
+        if is_fifo(prepared.queue):
             raise ConfigurationError(
-                f"debounce delays a job, which a FIFO queue ({short_name(parcel.queue)}) "
+                f"debounce delays a job, which a FIFO queue ({short_name(prepared.queue)}) "
                 "cannot do. Use a standard queue."
             )
-        note_key(parcel, "debounce")
+        note_key(prepared, "debounce")
 
-    def lane(self, parcel: Parcel) -> str | None:
-        return state(parcel.envelope, "debounce").get("key")
+    def lane(self, prepared: PreparedJob) -> str | None:
+        return state(prepared.envelope, "debounce").get("key")
 
-    def before_send(self, parcel: Parcel) -> bool:
-        if not parcel.options.debounce or not may_be_dropped(parcel):
+    def before_send(self, prepared: PreparedJob) -> bool:
+        if not prepared.options.debounce or not may_be_dropped(prepared):
             return True
-        self.on_deferred(parcel)
-        envelope, now = parcel.envelope, clock.now()
+        self.on_deferred(prepared)
+        envelope, now = prepared.envelope, clock.now()
         turn = max(now, _latest(envelope) + 1e-6)  # later, though this host's clock be behind
-        due_at = max(envelope.due_at, now + parcel.options.debounce)
-        parcel.envelope = with_state(envelope, "debounce", turn=turn).but(due_at=due_at)
+        due_at = max(envelope.due_at, now + prepared.options.debounce)
+        prepared.envelope = with_state(envelope, "debounce", turn=turn).replace(due_at=due_at)
         return True
 
-    def after_send(self, parcel: Parcel, queued: bool) -> None:
+    def after_send(self, prepared: PreparedJob, queued: bool) -> None:
         # Only now, or a send that fails would cancel the job before it.
-        envelope = parcel.envelope
+        envelope = prepared.envelope
         if queued and (turn := state(envelope, "debounce").get("turn")):
             ttl = max(envelope.due_at - clock.now(), 0) + DAY
             stores.get("debounce").update(_key(envelope), lambda last: max(last or 0, turn), ttl)
@@ -53,7 +54,7 @@ class Debounce(Feature):
                     raise Delete
         return nullcontext()
 
-    def on_revive(self, envelope: Envelope) -> Envelope:
+    def on_failed_job_retried(self, envelope: Envelope) -> Envelope:
         if state(envelope, "debounce"):  # someone asked for this very job
             return with_state(envelope, "debounce", turn=None)
         return envelope

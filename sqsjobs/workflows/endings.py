@@ -8,7 +8,7 @@ read, and another chosen at random: about log(pages) times in the batch's life.
 import random
 from functools import partial
 
-from sqsjobs import clock
+from sqsjobs._util import clock
 from sqsjobs.workflows import headers, pages, parcels
 from sqsjobs.workflows.headers import Header
 from sqsjobs.workflows.pages import PENDING, Counts, State
@@ -20,7 +20,7 @@ _FAILING = frozenset({State.FAILED})
 
 
 def seal(id: str) -> None:
-    headers.update(id, lambda header: header.but(sealed=True))
+    headers.update(id, lambda header: header.replace(sealed=True))
     review(id, OUTSIDER)
 
 
@@ -28,7 +28,7 @@ def cancel(id: str) -> None:
     def stop(header: Header) -> Header:
         if header.finished_at:
             return header
-        return header.but(cancelled_at=clock.now(), given_up=True)
+        return header.replace(cancelled_at=clock.now(), given_up=True)
 
     headers.update(id, stop)
     seal(id)
@@ -46,7 +46,7 @@ def review(id: str, sender: str, *, late: bool = False) -> None:
 def _reviewed(header: Header, sender: str, late: bool) -> Header:
     if not header.sealed or (header.finished_at and not late):
         return header
-    header = header.but(counts=None)
+    header = header.replace(counts=None)
     # Once it has finished, all that can still happen is that its last failure is mended.
     awaited = PENDING | _FAILING if header.finished_at else PENDING
     if header.witness and pages.holds(pages.read(header.id, header.witness), awaited):
@@ -55,7 +55,7 @@ def _reviewed(header: Header, sender: str, late: bool) -> Header:
     # Twice alike, since a member may add others and end while the folders are being read.
     while (found := pages.survey(header.id, header.wide)) != earlier:
         if waiting := [name for name, page in found.items() if pages.holds(page.value, awaited)]:
-            return header.but(witness=random.choice(waiting))
+            return header.replace(witness=random.choice(waiting))
         earlier = found
     # A member widens the batch before it adds others. That changes the header, so if the survey
     # missed a folder, this one is not written.
@@ -64,7 +64,7 @@ def _reviewed(header: Header, sender: str, late: bool) -> Header:
 
 def _failing(header: Header, sender: str) -> Header:
     if not (header.allow_failures or header.cancelled_at):
-        header = header.but(cancelled_at=clock.now()).owing("chain_catch", sender)
+        header = header.replace(cancelled_at=clock.now()).owing("chain_catch", sender)
     return header.owing("catch", sender)
 
 
@@ -77,8 +77,10 @@ def _finished(header: Header, counts: Counts, sender: str) -> Header:
     if succeeded or not header.cancelled_at:
         header = header.owing("chain_rest", sender)
     if not counts.failed:
-        header = header.but(expires_at=min(header.expires_at, now + headers.KEPT))
-    return header.owing("always", sender).but(counts=counts, finished_at=header.finished_at or now)
+        header = header.replace(expires_at=min(header.expires_at, now + headers.KEPT))
+    return header.owing("always", sender).replace(
+        counts=counts, finished_at=header.finished_at or now
+    )
 
 
 def _send_owed(header: Header | None, sender: str) -> None:
@@ -98,5 +100,5 @@ def _send_owed(header: Header | None, sender: str) -> None:
         else:
             parcels.send_callback(callbacks[name], header.id)
     headers.update(
-        header.id, lambda it: it.but(owed={k: v for k, v in it.owed.items() if k not in due})
+        header.id, lambda it: it.replace(owed={k: v for k, v in it.owed.items() if k not in due})
     )

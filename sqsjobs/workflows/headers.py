@@ -8,7 +8,7 @@ from uuid import uuid4
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_json
 
-from sqsjobs import clock
+from sqsjobs._util import clock
 from sqsjobs.connections.base import DAY
 from sqsjobs.errors import PayloadError
 from sqsjobs.stores.base import Key, contended
@@ -44,7 +44,7 @@ class Header(BaseModel):
     counts: Counts | None = None  # the final ones, while nothing has changed them
     witness: str = ""  # a page that last showed that more is to come
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
     def owing(self, name: str, sender: str) -> Self:
@@ -52,7 +52,7 @@ class Header(BaseModel):
         if name not in self.callbacks:
             return self
         rest = [other for other in self.callbacks if other != name]
-        return self.but(callbacks=rest, owed=self.owed | {name: (sender, clock.now())})
+        return self.replace(callbacks=rest, owed=self.owed | {name: (sender, clock.now())})
 
     def stops(self, retried_at: float) -> bool:
         """Whether a member is to be skipped. One that was retried since the cancellation is not."""

@@ -5,9 +5,10 @@ from hashlib import sha256
 from typing import Any
 from uuid import UUID
 
-from sqsjobs.core import codec, registry
+from sqsjobs.core.definition import registry
+from sqsjobs.core.job import Job
+from sqsjobs.core.message import codec
 from sqsjobs.errors import DefinitionError
-from sqsjobs.job import Job
 
 
 def derive(*parts: object) -> str:

@@ -13,10 +13,11 @@ from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
 
-from sqsjobs import clock, settings
-from sqsjobs.core import bulk
-from sqsjobs.core.features import Feature
-from sqsjobs.core.send import Parcel
+from sqsjobs import settings
+from sqsjobs._util import clock
+from sqsjobs.core.dispatch import bulk
+from sqsjobs.core.dispatch.send import PreparedJob
+from sqsjobs.core.extensions import Extension
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.workflows import headers, pages, parcels
 from sqsjobs.workflows.headers import Header
@@ -27,7 +28,7 @@ THREADS = 16
 
 
 class Newcomer(NamedTuple):
-    parcel: Parcel
+    prepared: PreparedJob
     page: str
     keyed: bool = False  # then `page` is only an offer: its key may have been given another
 
@@ -61,7 +62,7 @@ def _windows(newcomers: Iterable[Newcomer]) -> Iterator[list[Newcomer]]:
     try:
         for newcomer in newcomers:
             window.append(newcomer)
-            size += len(newcomer.parcel.envelope.dump())
+            size += len(newcomer.prepared.envelope.dump())
             full = len(window) >= bulk.WINDOW_JOBS or size >= bulk.WINDOW_BYTES
             if full or time.monotonic() > closes:
                 yield window
@@ -74,7 +75,7 @@ def _windows(newcomers: Iterable[Newcomer]) -> Iterator[list[Newcomer]]:
         yield window
 
 
-class _Window(Feature):
+class _Window(Extension):
     """It attaches itself to its parcels, to learn which were sent."""
 
     def __init__(self, header: Header, source: Source, pool: ThreadPoolExecutor) -> None:
@@ -90,7 +91,7 @@ class _Window(Feature):
         if not (new := [each for each, state in found if state in (None, State.DEFERRED)]):
             return True
         if header.stops(self.retried_at):
-            headers.update(id, lambda it: it.but(given_up=True))
+            headers.update(id, lambda it: it.replace(given_up=True))
             return False
         if header.sealed and not self.member and any(state is None for _, state in found):
             raise ConfigurationError(
@@ -98,20 +99,20 @@ class _Window(Feature):
                 "Start another; if you open it by key, use a new key."
             )
         if not (header.wide or all(pages.is_narrow(each.page) for each in new)):
-            headers.update(id, lambda it: it.but(wide=True))
+            headers.update(id, lambda it: it.replace(wide=True))
         self._send(new)
         if self.member and self.member["page"] == header.witness:
             # Or a batch whose members each add the next would be read whole at every step.
-            headers.update(id, lambda it: it.but(witness=new[-1].page))
+            headers.update(id, lambda it: it.replace(witness=new[-1].page))
         return True
 
     def _look_up(self, window: list[Newcomer]) -> list[tuple[Newcomer, int | None]]:
         """Each job once, on its rightful page, with the state that it has there."""
         firsts: dict[str, Newcomer] = {}
         for each in window:
-            firsts.setdefault(each.parcel.envelope.id, each)
+            firsts.setdefault(each.prepared.envelope.id, each)
         keyed = [each for each in firsts.values() if each.keyed]
-        placed = firsts | {it.parcel.envelope.id: it for it in self.pool.map(self._claim, keyed)}
+        placed = firsts | {it.prepared.envelope.id: it for it in self.pool.map(self._claim, keyed)}
         names = list({each.page for each in placed.values()})
         read = self.pool.map(partial(pages.read, self.header.id), names)
         known = dict(zip(names, read, strict=True))
@@ -119,7 +120,7 @@ class _Window(Feature):
 
     def _claim(self, newcomer: Newcomer) -> Newcomer:
         """A key keeps the page that it was first offered, in whatever order it comes again."""
-        store, key = pages.store(), (f"batch-member:{newcomer.parcel.envelope.id}", "-")
+        store, key = pages.store(), (f"batch-member:{newcomer.prepared.envelope.id}", "-")
         ttl = max(self.header.expires_at - clock.now(), 1)
         if store.commit(key, newcomer.page, ttl, None):
             return newcomer
@@ -129,22 +130,22 @@ class _Window(Feature):
         header = self.header
         shared = {"id": header.id, "until": header.created_at + headers.LIFE}
         shared |= {"retried_at": self.retried_at} if self.retried_at else {}
-        for parcel, page, _ in new:
-            if parcel.envelope.due_at >= header.expires_at:
+        for prepared, page, _ in new:
+            if prepared.envelope.due_at >= header.expires_at:
                 raise ConfigurationError(
-                    f"{parcel.envelope.job} is delayed past the 60 days that a batch may last."
+                    f"{prepared.envelope.job} is delayed past the 60 days that a batch may last."
                 )
             parcels.enlist(
-                parcel, "batch", **shared, page=page, seat=pages.seat(parcel.envelope.id)
+                prepared, "batch", **shared, page=page, seat=pages.seat(prepared.envelope.id)
             )
-            parcel.features.append(self)
-        self._unsent = {each.parcel.envelope.id: each for each in new}
-        by_job = {id(each.parcel.job): each.parcel for each in new}
+            prepared.features.append(self)
+        self._unsent = {each.prepared.envelope.id: each for each in new}
+        by_job = {id(each.prepared.job): each.prepared for each in new}
         try:
-            bulk.dispatch_each([each.parcel.job for each in new], lambda job: by_job[id(job)])
+            bulk.dispatch_each([each.prepared.job for each in new], lambda job: by_job[id(job)])
         finally:
             self._enter(
-                [it for it in new if it.parcel.envelope.id not in self._unsent], State.QUEUED
+                [it for it in new if it.prepared.envelope.id not in self._unsent], State.QUEUED
             )
         # The rest wait for a commit. A member's comes before its own end, so they can be entered
         # as they are sent, and a rollback leaves nothing to wait for.
@@ -153,14 +154,14 @@ class _Window(Feature):
         else:
             self._enter(self._unsent.values(), State.DEFERRED)
 
-    def after_send(self, parcel: Parcel, queued: bool) -> None:
-        if queued and (sent := self._unsent.pop(parcel.envelope.id)) and self._awaits_commit:
-            seat = {pages.seat(parcel.envelope.id): State.QUEUED}
+    def after_send(self, prepared: PreparedJob, queued: bool) -> None:
+        if queued and (sent := self._unsent.pop(prepared.envelope.id)) and self._awaits_commit:
+            seat = {pages.seat(prepared.envelope.id): State.QUEUED}
             pages.mark(self.header.id, sent.page, seat, self.header.expires_at)
 
     def _enter(self, sent: Iterable[Newcomer], state: State) -> None:
         seats: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        for parcel, page, _ in sent:
-            seats[page][pages.seat(parcel.envelope.id)] = state
+        for prepared, page, _ in sent:
+            seats[page][pages.seat(prepared.envelope.id)] = state
         mark = partial(pages.mark, self.header.id, until=self.header.expires_at)
         list(self.pool.map(mark, seats, seats.values()))

@@ -2,8 +2,8 @@
 
 from typing import TypedDict
 
-from sqsjobs import clock
-from sqsjobs.core.decode import Delivery
+from sqsjobs._util import clock
+from sqsjobs.core.execute.decode import Delivery
 
 SLACK = 30  # a run that ignores its timeout is killed after the worker's grace
 

@@ -2,13 +2,13 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
-from sqsjobs import clock
-from sqsjobs.core import context
-from sqsjobs.core.decide import Done, Failed
-from sqsjobs.core.decode import Delivery
-from sqsjobs.core.features import Feature
-from sqsjobs.core.signals import Delete
-from sqsjobs.envelope import Envelope
+from sqsjobs._util import clock
+from sqsjobs.core.execute import context
+from sqsjobs.core.execute.control_flow import Delete
+from sqsjobs.core.execute.decide import Done, Failed
+from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core.extensions import Extension
+from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.workflows import endings, headers, pages
 from sqsjobs.workflows.batches import Batch
 from sqsjobs.workflows.loading import Source
@@ -17,7 +17,7 @@ from sqsjobs.workflows.pages import PENDING, State
 from sqsjobs.workflows.parcels import Json, state, with_state
 
 
-class Members(Feature):
+class Members(Extension):
     """A callback names its batch too, but has no seat in it."""
 
     def around_run(self, delivery: Delivery) -> AbstractContextManager[object]:
@@ -55,7 +55,7 @@ class Members(Feature):
         if late or not pages.holds(page, PENDING):
             endings.review(id, envelope.id, late=late)
 
-    def on_revive(self, envelope: Envelope) -> Envelope:
+    def on_failed_job_retried(self, envelope: Envelope) -> Envelope:
         if _member(envelope):
             return with_state(envelope, "batch", retried_at=clock.now())
         return envelope

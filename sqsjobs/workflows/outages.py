@@ -4,9 +4,9 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqsjobs.core.signals import Wait
+from sqsjobs._util.logs import log
+from sqsjobs.core.execute.control_flow import Wait
 from sqsjobs.errors import SqsJobsError, Unavailable
-from sqsjobs.logs import log
 
 
 @contextmanager

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
-from sqsjobs import clock, stores
+from sqsjobs import stores
+from sqsjobs._util import clock
 from sqsjobs.stores.base import Key, Record, Store
 from sqsjobs.workflows.identity import derive
 

@@ -3,14 +3,17 @@
 from datetime import datetime
 from typing import Any
 
-from sqsjobs import clock, connections
+from sqsjobs import connections
+from sqsjobs._util import clock
 from sqsjobs.connections.base import SendOnly
-from sqsjobs.core import features, registry, send
-from sqsjobs.core.send import Parcel, Routing
-from sqsjobs.envelope import Envelope
+from sqsjobs.core import extensions
+from sqsjobs.core.definition import registry
+from sqsjobs.core.definition.options import Options
+from sqsjobs.core.dispatch import send
+from sqsjobs.core.dispatch.send import PreparedJob, Routing
+from sqsjobs.core.job import Job
+from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.errors import ConfigurationError, PayloadError
-from sqsjobs.job import Job
-from sqsjobs.options import Options
 from sqsjobs.workflows.identity import unique_key
 
 Json = dict[str, Any]
@@ -22,48 +25,50 @@ def state(envelope: Envelope, feature: str) -> Json:
 
 
 def with_state(envelope: Envelope, feature: str, **changes: Any) -> Envelope:
-    return envelope.but(uses=(envelope.uses or {}) | {feature: state(envelope, feature) | changes})
+    return envelope.replace(
+        uses=(envelope.uses or {}) | {feature: state(envelope, feature) | changes}
+    )
 
 
-def note_key(parcel: Parcel, feature: str) -> None:
+def note_key(prepared: PreparedJob, feature: str) -> None:
     """What it is compared by. The first answer stands."""
-    if "key" not in state(parcel.envelope, feature):
-        parcel.envelope = with_state(parcel.envelope, feature, key=unique_key(parcel.job))
+    if "key" not in state(prepared.envelope, feature):
+        prepared.envelope = with_state(prepared.envelope, feature, key=unique_key(prepared.job))
 
 
-def enlist(parcel: Parcel, feature: str, **changes: Any) -> Parcel:
+def enlist(prepared: PreparedJob, feature: str, **changes: Any) -> PreparedJob:
     """Make it part of a chain or batch."""
-    parcel.envelope = with_state(parcel.envelope, feature, **changes)
-    parcel.features = features.active(parcel.options, parcel.envelope.uses)
-    return parcel
+    prepared.envelope = with_state(prepared.envelope, feature, **changes)
+    prepared.features = extensions.active(prepared.options, prepared.envelope.uses)
+    return prepared
 
 
-def may_be_dropped(parcel: Parcel) -> bool:
+def may_be_dropped(prepared: PreparedJob) -> bool:
     """As a repeat. Not if a chain or batch counts on it, nor if it is to run here and now."""
-    uses = parcel.envelope.uses or {}
+    uses = prepared.envelope.uses or {}
     counted_on = "batch" in uses or ("chain" in uses and not uses["chain"].get("scheduled"))
-    return not (counted_on or isinstance(parcel.connection, SendOnly))
+    return not (counted_on or isinstance(prepared.connection, SendOnly))
 
 
-def freeze(parcel: Parcel, routing: Routing) -> Json:
+def freeze(prepared: PreparedJob, routing: Routing) -> Json:
     """`routing` is what it was prepared with."""
-    envelope, connection = parcel.envelope, routing.get("connection")
+    envelope, connection = prepared.envelope, routing.get("connection")
     if connection and "://" in connection:  # it may hold a password
         raise ConfigurationError(
             f"{envelope.job} is sent later, by a worker, so its connection cannot be given as a "
             "URL here. Set it on the class or in SQSJOBS_CONNECTION."
         )
-    frozen: Json = {"queue": parcel.queue}
+    frozen: Json = {"queue": prepared.queue}
     if envelope.due_at and not isinstance(routing.get("delay"), datetime):
         frozen["delay"] = round(envelope.due_at - envelope.queued_at, 2)
     if connection:
         frozen["connection"] = connection
-    if not parcel.after_commit:
+    if not prepared.after_commit:
         frozen["after_commit"] = False
-    return frozen | {"message": plain(envelope.but(queued_at=0))}
+    return frozen | {"message": plain(envelope.replace(queued_at=0))}
 
 
-def thaw(frozen: Json) -> Parcel:
+def thaw(frozen: Json) -> PreparedJob:
     """This process need not know the job's class: the next step may be another service's."""
     envelope, now = Envelope.model_validate(frozen["message"]), clock.now()
     if "://" in frozen.get("connection", ""):
@@ -71,10 +76,10 @@ def thaw(frozen: Json) -> Parcel:
     cls = registry.find(envelope.job)
     options = registry.options_of(cls) if cls else Options()
     due_at = now + frozen["delay"] if "delay" in frozen else envelope.due_at
-    return Parcel(
+    return PreparedJob(
         Job.model_construct(),
         options,
-        envelope.but(queued_at=round(now, 3), due_at=due_at),
+        envelope.replace(queued_at=round(now, 3), due_at=due_at),
         connections.get(frozen.get("connection") or options.connection),
         frozen["queue"],
         frozen.get("after_commit", True),
@@ -85,8 +90,8 @@ def thaw(frozen: Json) -> Parcel:
 
 def send_callback(frozen: Json, batch: str | None = None, **chain: Any) -> None:
     """As a chain of one step, which runs once however often it is sent."""
-    parcel = enlist(thaw(frozen), "chain", **chain)
-    send.dispatch(enlist(parcel, "batch", id=batch) if batch else parcel)
+    prepared = enlist(thaw(frozen), "chain", **chain)
+    send.dispatch(enlist(prepared, "batch", id=batch) if batch else prepared)
 
 
 def plain(envelope: Envelope) -> Json:

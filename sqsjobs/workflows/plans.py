@@ -7,11 +7,11 @@ from typing import Unpack
 from uuid import uuid4
 
 from sqsjobs import settings
-from sqsjobs.core import send
-from sqsjobs.core.features import off_loop
-from sqsjobs.core.send import Parcel, Receipt, Routing
+from sqsjobs.core.dispatch import send
+from sqsjobs.core.dispatch.send import PreparedJob, Receipt, Routing
+from sqsjobs.core.extensions import off_loop
+from sqsjobs.core.job import Job
 from sqsjobs.errors import DefinitionError
-from sqsjobs.job import Job
 from sqsjobs.workflows import chains, headers, pages, parcels
 from sqsjobs.workflows.batches import Batch
 from sqsjobs.workflows.identity import derive, key_text
@@ -97,7 +97,7 @@ class ChainPlan(Part):
     def identity(self) -> str:
         return derive([each.identity() for each in self._only_jobs()])
 
-    def prepare(self, id: str, routing: Routing) -> Parcel:
+    def prepare(self, id: str, routing: Routing) -> PreparedJob:
         first = self._only_jobs()[0].prepare(id, routing)
         return chains.link(first, *self._after_first(id, routing))
 

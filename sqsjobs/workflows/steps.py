@@ -5,10 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Unpack
 
-from sqsjobs.core import registry, send
-from sqsjobs.core.send import Parcel, Routing
+from sqsjobs.core.definition import registry
+from sqsjobs.core.dispatch import send
+from sqsjobs.core.dispatch.send import PreparedJob, Routing
+from sqsjobs.core.job import Job
 from sqsjobs.errors import DefinitionError
-from sqsjobs.job import Job
 from sqsjobs.workflows import identity, parcels
 from sqsjobs.workflows.parcels import Json
 
@@ -21,7 +22,7 @@ class Part(ABC):
         """The same when the code that made it runs again."""
 
     @abstractmethod
-    def prepare(self, id: str, routing: Routing) -> Parcel:
+    def prepare(self, id: str, routing: Routing) -> PreparedJob:
         """Its first message. `routing` is the workflow's."""
 
     @abstractmethod
@@ -38,7 +39,7 @@ class Step(Part):
     def identity(self) -> str:
         return identity.as_written(self.job)
 
-    def prepare(self, id: str, routing: Routing) -> Parcel:
+    def prepare(self, id: str, routing: Routing) -> PreparedJob:
         return send.prepare(self.job, id=id, **self.route(routing))
 
     def freeze(self, id: str, routing: Routing) -> Json:

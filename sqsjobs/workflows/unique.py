@@ -2,43 +2,44 @@
 
 from typing import Any
 
-from sqsjobs import clock, stores
-from sqsjobs.core.decide import Done, Failed
-from sqsjobs.core.decode import Delivery
-from sqsjobs.core.features import Feature
-from sqsjobs.core.send import Parcel
-from sqsjobs.envelope import Envelope
+from sqsjobs import stores
+from sqsjobs._util import clock
+from sqsjobs.core.dispatch.send import PreparedJob
+from sqsjobs.core.execute.decide import Done, Failed
+from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core.extensions import Extension
+from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.stores.base import Key, Store
 from sqsjobs.workflows.parcels import may_be_dropped, note_key, state
 
 UNSENT = 30  # how long the lock of a producer that died before its send stays
 
 
-class Unique(Feature):
-    def on_deferred(self, parcel: Parcel) -> None:
-        if parcel.options.unique_for and may_be_dropped(parcel):
-            note_key(parcel, "unique")
+class Unique(Extension):
+    def on_deferred(self, prepared: PreparedJob) -> None:
+        if prepared.options.unique_for and may_be_dropped(prepared):
+            note_key(prepared, "unique")
 
-    def lane(self, parcel: Parcel) -> str | None:
-        return state(parcel.envelope, "unique").get("key")
+    def lane(self, prepared: PreparedJob) -> str | None:
+        return state(prepared.envelope, "unique").get("key")
 
-    def before_send(self, parcel: Parcel) -> bool:
-        if not parcel.options.unique_for or not may_be_dropped(parcel):
+    def before_send(self, prepared: PreparedJob) -> bool:
+        if not prepared.options.unique_for or not may_be_dropped(prepared):
             return True
-        note_key(parcel, "unique")
-        ours = {"owner": parcel.envelope.id}
+        note_key(prepared, "unique")
+        ours = {"owner": prepared.envelope.id}
 
         def take(lock: Any) -> Any:
             return lock if lock and "owner" in lock else ours
 
-        ttl = min(UNSENT, parcel.options.unique_for)
-        return bool(_store().update(_key(parcel.envelope), take, ttl)["owner"] == ours["owner"])
+        ttl = min(UNSENT, prepared.options.unique_for)
+        return bool(_store().update(_key(prepared.envelope), take, ttl)["owner"] == ours["owner"])
 
-    def after_send(self, parcel: Parcel, queued: bool) -> None:
-        envelope = parcel.envelope
+    def after_send(self, prepared: PreparedJob, queued: bool) -> None:
+        envelope = prepared.envelope
         if not state(envelope, "unique"):
             return
-        left = envelope.queued_at + (parcel.options.unique_for or 0) - clock.now()
+        left = envelope.queued_at + (prepared.options.unique_for or 0) - clock.now()
         if not queued:
             _free(envelope)
         elif left > 0:

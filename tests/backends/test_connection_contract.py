@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sqsjobs.connections.base import Outgoing
+from sqsjobs.connections.base import SendEntry
 from sqsjobs.errors import ServiceError
 
 QUEUE = "contract"
@@ -26,7 +26,7 @@ def counts(connection):
 
 
 def test_a_message_comes_back_as_it_was_sent(connection):
-    assert connection.send(QUEUE, [Outgoing('{"é": "😀"}', group="tenant-7")]) == {}
+    assert connection.send(QUEUE, [SendEntry('{"é": "😀"}', group="tenant-7")]) == {}
     [message] = take(connection)
     assert (message.queue, message.body, message.group) == (QUEUE, '{"é": "😀"}', "tenant-7")
     assert message.receives == 1
@@ -34,7 +34,7 @@ def test_a_message_comes_back_as_it_was_sent(connection):
 
 
 def test_a_lease_hides_a_message_until_it_ends(connection):
-    connection.send(QUEUE, [Outgoing("a")])
+    connection.send(QUEUE, [SendEntry("a")])
     [first] = take(connection, lease=2)
     assert take(connection) == []
     [second] = take(connection, wait=10)
@@ -42,21 +42,21 @@ def test_a_lease_hides_a_message_until_it_ends(connection):
 
 
 def test_a_deleted_message_is_gone_and_deleting_twice_is_harmless(connection):
-    connection.send(QUEUE, [Outgoing("a"), Outgoing("b")])
+    connection.send(QUEUE, [SendEntry("a"), SendEntry("b")])
     handles = [message.handle for message in take(connection)]
     assert connection.delete(QUEUE, handles) == connection.delete(QUEUE, handles) == {}
     assert counts(connection) == (0, 0, 0)
 
 
 def test_hiding_replaces_what_is_left_of_the_lease(connection):
-    connection.send(QUEUE, [Outgoing("a")])
+    connection.send(QUEUE, [SendEntry("a")])
     [message] = take(connection, lease=600)
     assert connection.hide(QUEUE, [(message.handle, 0)]) == {}
     assert [each.id for each in take(connection)] == [message.id]
 
 
 def test_an_outdated_handle_cannot_renew_and_does_not_spoil_its_batch(connection):
-    connection.send(QUEUE, [Outgoing("a")])
+    connection.send(QUEUE, [SendEntry("a")])
     [old] = take(connection)
     connection.hide(QUEUE, [(old.handle, 0)])
     [new] = take(connection)
@@ -67,14 +67,14 @@ def test_an_outdated_handle_cannot_renew_and_does_not_spoil_its_batch(connection
 
 def test_a_delay_holds_a_message_back(connection):
     sent_at = time.time()
-    connection.send(QUEUE, [Outgoing("a", delay=1.5)])
+    connection.send(QUEUE, [SendEntry("a", delay=1.5)])
     assert counts(connection) == (0, 0, 1)
     assert len(take(connection, wait=10)) == 1
     assert time.time() - sent_at >= 1.5
 
 
 def test_counts_the_limit_and_clearing(connection):
-    connection.send(QUEUE, [Outgoing(str(n)) for n in range(5)] + [Outgoing("late", delay=60)])
+    connection.send(QUEUE, [SendEntry(str(n)) for n in range(5)] + [SendEntry("late", delay=60)])
     assert len(take(connection, limit=2)) == 2
     assert counts(connection) == (3, 2, 1)
     connection.clear(QUEUE)
@@ -83,7 +83,7 @@ def test_counts_the_limit_and_clearing(connection):
 
 def test_the_dead_letter_queue_is_a_queue_and_provisioning_again_changes_nothing(connection):
     dead_letters = connection.dead_letters(QUEUE)
-    connection.send(dead_letters, [Outgoing("dead")])
+    connection.send(dead_letters, [SendEntry("dead")])
     assert connection.provision(QUEUE) is False
     assert take(connection) == []
     assert [message.body for message in take(connection, dead_letters)] == ["dead"]
@@ -91,7 +91,7 @@ def test_the_dead_letter_queue_is_a_queue_and_provisioning_again_changes_nothing
 
 def test_racing_receivers_never_share_a_message(connection):
     for start in range(0, 200, 10):
-        connection.send(QUEUE, [Outgoing(str(n)) for n in range(start, start + 10)])
+        connection.send(QUEUE, [SendEntry(str(n)) for n in range(start, start + 10)])
 
     def drain(_):
         return [m.body for batch in iter(lambda: take(connection, limit=3), []) for m in batch]

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from sqsjobs import clock
+from sqsjobs._util import clock
 
 A, B = ("folder", "a"), ("other", "b")
 

@@ -7,8 +7,8 @@ from botocore.response import StreamingBody
 from botocore.stub import Stubber
 
 from sqsjobs import connections
-from sqsjobs.connections import aws
-from sqsjobs.connections.s3 import S3Bucket
+from sqsjobs.aws import clients
+from sqsjobs.aws.s3 import S3Bucket
 from sqsjobs.errors import AccessDenied, QueueNotFound, ServiceError, Unavailable
 
 URL = "http://127.0.0.1:9/123456789012/"
@@ -31,7 +31,7 @@ URL = "http://127.0.0.1:9/123456789012/"
     ],
 )
 def test_each_error_code_is_told_apart(code, status, kind, words):
-    with Stubber(aws.client("sqs")) as answers:
+    with Stubber(clients.client("sqs")) as answers:
         answers.add_client_error("receive_message", code, http_status_code=status)
         with pytest.raises(kind, match=words) as error:
             connections.get().receive(URL + "mail", limit=1, wait=0, lease=1)
@@ -53,7 +53,7 @@ def test_a_queues_name_is_not_taken_for_its_region():
 
 
 def test_an_object_that_arrives_cut_short_is_an_outage_and_not_a_damaged_payload():
-    with Stubber(aws.client("s3")) as answers:
+    with Stubber(clients.client("s3")) as answers:
         reply = {"Body": StreamingBody(io.BytesIO(b"half"), 8), "ContentLength": 8}
         answers.add_response("get_object", reply)
         with pytest.raises(Unavailable):

@@ -27,7 +27,7 @@ from pydantic import (
 )
 
 from sqsjobs import Job
-from sqsjobs.core import codec
+from sqsjobs.core.message import codec
 from sqsjobs.errors import PayloadError
 
 seen = []

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel, ValidationError
 
 from sqsjobs import Job, dispatch_many
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.errors import ConfigurationError, DefinitionError
 
 

@@ -12,9 +12,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from sqsjobs import DispatchError, Job, clock, configure, connections, dispatch_many
+from sqsjobs import DispatchError, Job, configure, connections, dispatch_many
+from sqsjobs._util import clock
+from sqsjobs.aws import clients
 from sqsjobs.aws_lambda import handler
-from sqsjobs.connections import aws
 from sqsjobs.errors import AccessDenied, ConfigurationError, QueueNotFound, ServiceError
 from sqsjobs.testing import receive_lambda_event
 from tests.support.app import Async, Eager, Scripted
@@ -118,13 +119,13 @@ def test_importing_touches_neither_boto3_nor_the_network(site):
 
 
 def test_names_urls_and_arns_reach_their_queue_signed_for_its_region(site):
-    from sqsjobs.connections import aws
+    from sqsjobs.aws import clients
 
     site.set(SQSJOBS_PREFIX="app-")
     site.provision("mail")
     signed = []
     for region in (None, "eu-west-3"):
-        aws.client("sqs", region).meta.events.register(
+        clients.client("sqs", region).meta.events.register(
             "before-send.sqs.SendMessage",
             lambda request, **_: signed.append(request.headers["Authorization"].split(b"/")[2]),
         )
@@ -142,20 +143,20 @@ def _dispatch_from_50_threads():
 
 
 def _in_fork(parents_client):
-    from sqsjobs.connections import aws
+    from sqsjobs.aws import clients
 
     _dispatch_from_50_threads()
-    assert aws.client("sqs") is not parents_client
+    assert clients.client("sqs") is not parents_client
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_threads_and_forks_share_nothing_that_breaks(site):
-    from sqsjobs.connections import aws
+    from sqsjobs.aws import clients
 
     configure()
     _dispatch_from_50_threads()
     fork = multiprocessing.get_context("fork")
-    children = [fork.Process(target=_in_fork, args=[aws.client("sqs")]) for _ in range(2)]
+    children = [fork.Process(target=_in_fork, args=[clients.client("sqs")]) for _ in range(2)]
     for child in children:
         child.start()
     for child in children:
@@ -241,7 +242,7 @@ def test_the_endpoint_setting_outranks_boto3s(site):
 
 def test_configuring_again_lets_the_old_clients_go(site):
     Scripted().dispatch()
-    old = weakref.ref(aws.client("sqs")), weakref.ref(connections.get())
+    old = weakref.ref(clients.client("sqs")), weakref.ref(connections.get())
     configure()
     gc.collect()
     assert [each() for each in old] == [None, None]

@@ -9,7 +9,8 @@ from uuid import uuid4
 import pytest
 from pydantic import BaseModel, SecretStr
 
-from sqsjobs import Job, clock, connections, current_job, failed, stores
+from sqsjobs import Job, connections, current_job, failed, stores
+from sqsjobs._util import clock
 from sqsjobs.aws_lambda import handler
 from sqsjobs.operations import controls
 from sqsjobs.testing import lambda_event

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from sqsjobs import Job, clock, events, on, testing
+from sqsjobs import Job, events, on, testing
+from sqsjobs._util import clock
 from sqsjobs.aws_lambda import handler
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.errors import ManuallyFailed, TooManyReleases, Unavailable, UnknownJob
 from sqsjobs.failed import find, retry
 

@@ -8,10 +8,12 @@ from uuid import uuid4
 
 import pytest
 
-from sqsjobs import clock, failed
+from sqsjobs import failed
+from sqsjobs._util import clock
+from sqsjobs.aws import clients, s3
 from sqsjobs.aws_lambda import handler
-from sqsjobs.connections import aws, s3, sqs
-from sqsjobs.core import packing
+from sqsjobs.connections import sqs
+from sqsjobs.core.message import packing
 from sqsjobs.errors import ConfigurationError, PayloadError
 from sqsjobs.testing import lambda_event, receive_lambda_event
 from tests.support.app import Eager, Scripted, Secret
@@ -39,7 +41,7 @@ def bucket(site, moto_url):
 
 
 def objects(bucket):
-    return [each["Key"] for each in aws.client("s3").list_objects_v2(Bucket=bucket)["Contents"]]
+    return [each["Key"] for each in clients.client("s3").list_objects_v2(Bucket=bucket)["Contents"]]
 
 
 def test_only_what_saves_a_billed_request_is_compressed(site):
@@ -69,7 +71,9 @@ def test_the_queues_own_limit_decides_what_goes_to_the_bucket(site, bucket):
 
 def test_an_object_outlives_retries_duplicates_and_ten_days_among_the_failed(site, bucket):
     copied = []
-    aws.client("s3").meta.events.register("before-call.s3.CopyObject", lambda **_: copied.append(1))
+    clients.client("s3").meta.events.register(
+        "before-call.s3.CopyObject", lambda **_: copied.append(1)
+    )
     Eager(padding=noise(2**21), runs=["raise"] * 3 + ["ok"]).dispatch()
     original = site.sqs.bodies()[0]
     for _ in range(3):
@@ -94,7 +98,7 @@ def test_the_bucket_removes_objects_only_after_any_message_could_have_expired(si
 
 def test_a_missing_object_fails_only_its_job(site, bucket):
     Scripted(key="lost", padding=noise(2**21)).dispatch()
-    aws.client("s3").delete_object(Bucket=bucket, Key=objects(bucket)[0])
+    clients.client("s3").delete_object(Bucket=bucket, Key=objects(bucket)[0])
     Scripted(key="fine", padding=noise(2**21)).dispatch()
     site.run("work", "--stop-when-empty")
     assert [note.key for note in site.notes("done")] == ["fine"]

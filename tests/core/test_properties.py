@@ -5,15 +5,16 @@ import math
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sqsjobs import Job, clock, testing
-from sqsjobs.connections.base import Outgoing
-from sqsjobs.core import signals
-from sqsjobs.core.decide import Done, Failed, Released, Retry, decide
-from sqsjobs.core.process import process
-from sqsjobs.core.watch import Watch
-from sqsjobs.envelope import Envelope
+from sqsjobs import Job, testing
+from sqsjobs._util import clock
+from sqsjobs.connections.base import SendEntry
+from sqsjobs.core.definition.options import Options
+from sqsjobs.core.execute import control_flow
+from sqsjobs.core.execute.decide import Done, Failed, Released, Retry, decide
+from sqsjobs.core.execute.process import process
+from sqsjobs.core.execute.runtime_hooks import RuntimeHooks
+from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.errors import JobTimeout, PayloadError
-from sqsjobs.options import Options
 
 seeded = settings(
     derandomize=True, deadline=None, max_examples=300, suppress_health_check=list(HealthCheck)
@@ -55,9 +56,9 @@ def test_any_body_gives_an_outcome(caplog, body):
     caplog.set_level(logging.CRITICAL, "sqsjobs")
     with testing.fake() as jobs:
         queues = jobs.connection
-        queues.send("default", [Outgoing(body)])
+        queues.send("default", [SendEntry(body)])
         [message] = queues.receive("default", limit=1, wait=0, lease=60)
-        assert process(message, queues, Watch()) == (None, "")
+        assert process(message, queues, RuntimeHooks()) == (None, "")
         queues.delete("default", [message.handle])
         clock.offset = 1e12
         later = queues.receive("default", limit=9, wait=0, lease=60)
@@ -90,11 +91,11 @@ options = st.builds(
 faults = st.sampled_from([ValueError(), JobTimeout(), SystemExit()])
 happenings = (
     faults
-    | st.builds(signals.TryAgain, st.none() | delays, faults)
-    | st.builds(signals.Release, delays)
-    | st.builds(signals.Wait, delays)
-    | st.builds(signals.Unrecognized, faults)
-    | st.sampled_from([None, signals.Delete(), signals.Fail(ValueError())])
+    | st.builds(control_flow.TryAgain, st.none() | delays, faults)
+    | st.builds(control_flow.Release, delays)
+    | st.builds(control_flow.Wait, delays)
+    | st.builds(control_flow.Unrecognized, faults)
+    | st.sampled_from([None, control_flow.Delete(), control_flow.Fail(ValueError())])
 )
 
 
@@ -107,10 +108,10 @@ def test_decide_spends_only_failures_and_keeps_every_bound(options, story):
         outcome = decide(happened, options, envelope, now, now)
         assert envelope.dump() == before
         assert outcome[0] == decide(happened, options, envelope, now, now)[0]
-        assert isinstance(outcome, Done) == isinstance(happened, signals.Delete | None)
-        waiting = isinstance(happened, signals.Wait | signals.Unrecognized)
+        assert isinstance(outcome, Done) == isinstance(happened, control_flow.Delete | None)
+        waiting = isinstance(happened, control_flow.Wait | control_flow.Unrecognized)
         if isinstance(outcome, Done | Failed):
-            assert type(happened) is not signals.Wait
+            assert type(happened) is not control_flow.Wait
             return
         spent += not waiting
         envelope = outcome.envelope

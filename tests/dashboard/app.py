@@ -2,7 +2,8 @@
 
 from pydantic import SecretStr
 
-from sqsjobs import Job, clock
+from sqsjobs import Job
+from sqsjobs._util import clock
 from tests.support.app import Scripted
 
 MARKUP = "<img src=x onerror=alert(1)>\"'</pre>&amp;{{ 7*7 }}"

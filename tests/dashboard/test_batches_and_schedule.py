@@ -1,7 +1,8 @@
 from datetime import UTC, datetime
 from uuid import uuid4
 
-from sqsjobs import batch, clock, schedule
+from sqsjobs import batch, schedule
+from sqsjobs._util import clock
 from tests.support.app import Eager, Scripted
 
 

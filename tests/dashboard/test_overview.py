@@ -3,9 +3,10 @@ import socket
 
 import pytest
 
-from sqsjobs import clock, dispatch_many
+from sqsjobs import dispatch_many
+from sqsjobs._util import clock
 from sqsjobs.telemetry import history
-from sqsjobs.telemetry.tally import Tally
+from sqsjobs.telemetry.metrics import RunCounts
 from tests.dashboard.app import bury
 from tests.support.app import Scripted
 
@@ -25,7 +26,7 @@ def test_history_is_summed_over_the_chosen_span(stored_site, visitor):
     clock.offset = 60 - clock.now() % 60 - 600 * 60
     for minutes_later, runs, seconds in [(0, 1000, 60), (540, 100, 2), (59, 10, 0.2)]:
         clock.offset += minutes_later * 60
-        tally = Tally()
+        tally = RunCounts()
         for _ in range(runs):
             tally.count("default", ("shop.Order", "done", seconds, 1))
         dispatch_many([Scripted()] * (runs // 10))

@@ -11,10 +11,10 @@ import sys
 import pytest
 import yaml
 
+from sqsjobs._util.durations import parse
 from sqsjobs.cli.work import work
-from sqsjobs.durations import parse
 from sqsjobs.worker.config import Config
-from sqsjobs.worker.intake import LONG_WAIT
+from sqsjobs.worker.poller import LONG_WAIT
 from tests.infra.serving import serving
 from tests.infra.templates import INFRA, Template, needs, run
 from tests.support.site import ROOT, free_port

@@ -8,10 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 from sqsjobs import Job, configure
+from sqsjobs.aws import clients
 from sqsjobs.aws_lambda.invocation import Invocation
 from sqsjobs.cli import cli
-from sqsjobs.connections import aws
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.operations.doctor.functions import RESERVE
 from tests.infra.cloud import arn
 
@@ -56,11 +56,13 @@ def mend(fixes, queues=QUEUES):
 
 def call_aws(service, command, *words):
     options = dict(zip(words[::2], words[1::2], strict=True))
-    client = aws.client(service, options.pop("--region", None))
+    client = clients.client(service, options.pop("--region", None))
     operation = client.meta.service_model.operation_model(command.title().replace("-", ""))
     request = {}
     for name, shape in operation.input_shape.members.items():
-        if (text := options.pop("--" + aws.method_name(name).replace("_", "-"), None)) is not None:
+        if (
+            text := options.pop("--" + clients.method_name(name).replace("_", "-"), None)
+        ) is not None:
             read = {"string": str, "list": str.split}.get(shape.type_name, json.loads)
             request[name] = read(text)
     assert not options
@@ -121,7 +123,7 @@ def test_a_dead_letter_queue_that_would_lose_jobs(cloud, sqs, change, prefix):
 
 
 def test_a_table_that_never_forgets_or_has_other_keys(cloud, bare_site, prefix):
-    dynamodb, table = aws.client("dynamodb"), f"{prefix}sqsjobs"
+    dynamodb, table = clients.client("dynamodb"), f"{prefix}sqsjobs"
 
     def set_ttl(attribute, enabled):
         wanted = {"AttributeName": attribute, "Enabled": enabled}
@@ -156,7 +158,7 @@ def test_no_store_is_a_problem_only_for_what_needs_one(cloud, bare_site):
 def test_a_bucket_that_keeps_payloads_too_long_or_not_long_enough(cloud, prefix):
     def set_rules(*rules):
         wanted = [{"Status": "Enabled", "Expiration": {"Days": 7}} | rule for rule in rules]
-        aws.client("s3").put_bucket_lifecycle_configuration(
+        clients.client("s3").put_bucket_lifecycle_configuration(
             Bucket=f"{prefix}bucket", LifecycleConfiguration={"Rules": wanted}
         )
 

@@ -9,7 +9,7 @@ from starlette.testclient import TestClient
 from sqsjobs import Batch, batch, chain, dispatch_many
 from sqsjobs.cli import cli
 from sqsjobs.connections.base import DAY
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.dashboard import create_app
 from sqsjobs.testing import receive_lambda_event
 from tests.infra.app import Debounced, Limited, Unique

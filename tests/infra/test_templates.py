@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from sqsjobs.connections import aws
+from sqsjobs.aws import clients
 from tests.infra.cloud import arn
 from tests.infra.templates import INFRA, UNKNOWN, Template, Terraform, grants, run
 from tests.support.app import Scripted
@@ -163,7 +163,7 @@ def moto_site(bare_site, moto_url):
 
 def read_back(prefix, bucket):
     """The settings that AWS reports of an installation's queues, table and bucket."""
-    sqs, dynamodb, table = aws.client("sqs"), aws.client("dynamodb"), f"{prefix}sqsjobs"
+    sqs, dynamodb, table = clients.client("sqs"), clients.client("dynamodb"), f"{prefix}sqsjobs"
     found = {}
     for queue in QUEUES.values():
         url = sqs.get_queue_url(QueueName=prefix + queue)["QueueUrl"]
@@ -171,7 +171,9 @@ def read_back(prefix, bucket):
         found[queue] = attributes | {"RedrivePolicy": attributes.get("RedrivePolicy", "{}")}
     found["table"] = dynamodb.describe_table(TableName=table)["Table"]
     found["table"] |= dynamodb.describe_time_to_live(TableName=table)["TimeToLiveDescription"]
-    found["bucket"] = aws.client("s3").get_bucket_lifecycle_configuration(Bucket=bucket)["Rules"]
+    found["bucket"] = clients.client("s3").get_bucket_lifecycle_configuration(Bucket=bucket)[
+        "Rules"
+    ]
     return found
 
 
@@ -210,7 +212,7 @@ def run_jobs_on(site):
 
 def test_jobs_run_on_a_stack_made_from_the_template(moto_site, prefix):
     given = {"Prefix": prefix, "LambdaRuntime": "none"}
-    cloudformation = aws.client("cloudformation", read_timeout=120)
+    cloudformation = clients.client("cloudformation", read_timeout=120)
     cloudformation.create_stack(
         StackName=f"{prefix}jobs",
         TemplateBody=(INFRA / "template.yaml").read_text(),

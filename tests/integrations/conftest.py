@@ -12,7 +12,7 @@ from django.db import connections, transaction
 from sqlalchemy.orm import sessionmaker
 
 from sqsjobs.contrib.sqlalchemy import unwatch, watch
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from tests.backends.servers import empty, started  # noqa: F401
 from tests.integrations import mapped
 from tests.integrations.library import settings as library

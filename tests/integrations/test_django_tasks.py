@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from sqsjobs import settings
 from sqsjobs.contrib.django import tasks as backend
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.errors import ConfigurationError, DefinitionError, PayloadError
 from tests.integrations.helpers import rolled_back
 from tests.integrations.library import tasks

@@ -10,7 +10,7 @@ import pytest
 from django.core.management import call_command
 
 from sqsjobs import Job, Ref, connections, failed, settings, stores
-from sqsjobs.core import codec
+from sqsjobs.core.message import codec
 from tests.backends.servers import redis_client
 from tests.integrations.helpers import queued
 from tests.integrations.library.models import Book, Card, Loan

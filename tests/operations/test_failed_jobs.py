@@ -15,7 +15,8 @@ from functools import partial
 import pytest
 from pydantic import BaseModel, SecretStr
 
-from sqsjobs import Job, clock, dispatch_many, failed
+from sqsjobs import Job, dispatch_many, failed
+from sqsjobs._util import clock
 from sqsjobs.aws_lambda import handler
 from sqsjobs.connections.sqs import SqsConnection
 from sqsjobs.errors import ConfigurationError, QueueNotFound

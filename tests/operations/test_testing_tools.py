@@ -3,7 +3,8 @@ import threading
 import boto3
 import pytest
 
-from sqsjobs import Job, clock, failed, testing
+from sqsjobs import Job, failed, testing
+from sqsjobs._util import clock
 from sqsjobs.aws_lambda import handler
 
 ran = []

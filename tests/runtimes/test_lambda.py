@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from sqsjobs import clock, dispatch_many
+from sqsjobs import dispatch_many
+from sqsjobs._util import clock
 from sqsjobs.aws_lambda import handler
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.testing import lambda_event, receive_lambda_event

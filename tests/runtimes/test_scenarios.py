@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from sqsjobs import Job, clock
+from sqsjobs import Job
+from sqsjobs._util import clock
 from tests.support.app import Async, Scripted, Thrice
 
 DAY = 86_400

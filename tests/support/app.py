@@ -13,7 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from sqsjobs import Job, JobTimeout, clock, current_job, on
+from sqsjobs import Job, JobTimeout, current_job, on
+from sqsjobs._util import clock
 from sqsjobs.events import JobDone, ProcessStarted, ProcessStopping
 from tests.support.ledger import note, read
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
-from sqsjobs import clock
+from sqsjobs._util import clock
 
 
 def _path():

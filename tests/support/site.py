@@ -11,7 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from sqsjobs import clock, settings
+from sqsjobs import settings
+from sqsjobs._util import clock
 from sqsjobs.operations.queues import provision
 from tests.support import ledger
 from tests.support.function import Function

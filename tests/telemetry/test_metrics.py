@@ -10,9 +10,10 @@ from urllib.request import urlopen
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from sqsjobs import clock, dispatch_many, settings, stores
-from sqsjobs.telemetry import history, prometheus, roster, tally
-from sqsjobs.telemetry.tally import Tally, Times
+from sqsjobs import dispatch_many, settings, stores
+from sqsjobs._util import clock
+from sqsjobs.telemetry import heartbeats, history, metrics, prometheus
+from sqsjobs.telemetry.metrics import RunCounts, Times
 from tests.support.app import Eager, Scripted
 from tests.support.site import ROOT, free_port
 
@@ -51,7 +52,9 @@ def test_metrics_add_up_over_the_job_processes(site):
     site.work("--processes", 2, "--concurrency", 2, "--health-port", port)
     site.until(lambda: total(text := scrape(), "runs_total") == 14 and total(text, "running") == 1)
     text = scrape()
-    outcomes = [total(text, "runs_total", outcome=name, queue="default") for name in tally.OUTCOMES]
+    outcomes = [
+        total(text, "runs_total", outcome=name, queue="default") for name in metrics.OUTCOMES
+    ]
     assert outcomes == [11, 1, 1, 1] and total(text, "slots") == 4
     assert total(text, "run_seconds_bucket", job_name=SCRIPTED, le="0.05") <= 1
     assert total(text, "run_seconds_bucket", job_name=SCRIPTED, le="+Inf") == 11
@@ -59,12 +62,12 @@ def test_metrics_add_up_over_the_job_processes(site):
 
 
 def test_any_job_name_is_a_valid_label_and_their_number_is_bounded():
-    counts, odd = Tally(), 'a"\\\n} 1'
+    counts, odd = RunCounts(), 'a"\\\n} 1'
     for name in (odd, *map(str, range(2000))):
         counts.count("default", (name, "failed", 0, 0))
     text = prometheus.render(counts, running=0, slots=1)
     assert total(text, "runs_total", job_name=odd) == 1 and total(text, "runs_total") == 2001
-    assert len(counts) == tally.MAX_SERIES + 1
+    assert len(counts) == metrics.MAX_SERIES + 1
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -77,8 +80,8 @@ def test_a_quantile_is_in_the_right_bucket_however_the_times_were_split(seed):
     merged = Times()
     for part in parts:
         merged.absorb(*json.loads(json.dumps(part.dump())))
-    low = max(bound for bound in (0, *tally.BOUNDS) if bound < seconds[189])
-    high = min(bound for bound in (*tally.BOUNDS, merged.longest) if bound >= seconds[189])
+    low = max(bound for bound in (0, *metrics.BOUNDS) if bound < seconds[189])
+    high = min(bound for bound in (*metrics.BOUNDS, merged.longest) if bound >= seconds[189])
     assert low <= merged.quantile(0.95) <= min(high, merged.longest)
     assert merged.mean == pytest.approx(sum(seconds) / 200, abs=1e-6)
 
@@ -86,8 +89,8 @@ def test_a_quantile_is_in_the_right_bucket_however_the_times_were_split(seed):
 def test_workers_list_themselves_and_share_one_history(stored_site):
     site = stored_site
     first, second = site.work(), site.work("--concurrency", 3)
-    site.until(lambda: len(roster.workers()) == 2)
-    assert {(each.pid, each.slots) for each in roster.workers()} == {
+    site.until(lambda: len(heartbeats.workers()) == 2)
+    assert {(each.pid, each.slots) for each in heartbeats.workers()} == {
         (first.process.pid, 1),
         (second.process.pid, 3),
     }
@@ -95,17 +98,17 @@ def test_workers_list_themselves_and_share_one_history(stored_site):
     site.drained()
     for worker in (first, second):
         worker.signal()
-    assert (first.wait(), second.wait(), roster.workers()) == (0, 0, [])
+    assert (first.wait(), second.wait(), heartbeats.workers()) == (0, 0, [])
     outcomes = recorded()["default", SCRIPTED].outcomes
     assert outcomes == {"done": 200, "released": 0, "retry": 0, "failed": 1}
 
 
 def test_a_killed_worker_leaves_the_list_within_a_minute(stored_site):
     worker = stored_site.work()
-    stored_site.until(roster.workers)
+    stored_site.until(heartbeats.workers)
     worker.kill()
     clock.offset += 61
-    assert roster.workers() == []
+    assert heartbeats.workers() == []
 
 
 def test_store_writes_do_not_grow_with_the_jobs(site):
@@ -134,7 +137,7 @@ def test_a_store_that_is_down_stops_neither_the_jobs_nor_the_exit(site):
 
 def test_depth_is_measured_once_a_minute_and_a_missing_queue_costs_no_runs(stored_site):
     clock.offset = 60 - clock.now() % 60
-    runs = Tally()
+    runs = RunCounts()
     runs.count("gone", ("Job", "done", 1, 0))
     for _ in range(2):
         Scripted().dispatch()
@@ -148,7 +151,7 @@ def test_depth_is_measured_once_a_minute_and_a_missing_queue_costs_no_runs(store
 
 def test_an_hour_that_is_over_is_read_once_and_counted_once(monkeypatch):
     settings.configure(store="memory", prefix="hours-")
-    clock.offset, runs = 3600 - clock.now() % 3600, Tally()
+    clock.offset, runs = 3600 - clock.now() % 3600, RunCounts()
     first = history.this_minute() + 30
     runs.count("default", ("Job", "done", 1, 0))
     for _ in range(4 * 60 + 10):
@@ -169,7 +172,7 @@ def test_records_of_the_first_release_open():
     clock.offset = sample["written_at"] - clock.now()
     for record in sample["records"]:
         stores.get("").put(tuple(record["key"]), record["value"], 60)
-    [worker], (jobs, [minute]) = roster.workers(), history.since(history.this_minute())
+    [worker], (jobs, [minute]) = heartbeats.workers(), history.since(history.this_minute())
     assert (worker.queues, worker.slots, worker.status) == (["default"], 4, "ready")
     assert minute.waiting == {"default": 7}
     series = jobs["default", "shop.ChargeCard"]

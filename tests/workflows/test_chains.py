@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sqsjobs import Job, batch, chain, configure, failed, stores
-from sqsjobs.connections.base import Outgoing
+from sqsjobs.connections.base import SendEntry
 from sqsjobs.errors import (
     ConfigurationError,
     DefinitionError,
@@ -174,7 +174,7 @@ def test_a_long_chain_runs_on_the_sync_connection():
 def test_a_message_cannot_make_a_worker_open_a_connection(jobs):
     chain(A, step(B, connection="memory")).dispatch()
     (message,) = jobs.connection.receive("default", limit=1, wait=0, lease=9999)
-    jobs.connection.send("default", [Outgoing(message.body.replace("memory", "sqlite:///x.db"))])
+    jobs.connection.send("default", [SendEntry(message.body.replace("memory", "sqlite:///x.db"))])
     with pytest.raises(SqsJobsError, match="may not name a connection by its URL"):
         jobs.drain()
 

@@ -9,9 +9,10 @@ from contextlib import suppress
 
 import pytest
 
-from sqsjobs import batch, clock, configure, schedule, stores
+from sqsjobs import batch, configure, schedule, stores
+from sqsjobs._util import clock
+from sqsjobs._util.logs import log
 from sqsjobs.cli import main
-from sqsjobs.logs import log
 from tests.workflows.app import Work
 from tests.workflows.helpers import mend
 

@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from sqsjobs import Batch, batch, chain, clock, failed, schedule, scheduler, testing
+from sqsjobs import Batch, batch, chain, failed, schedule, scheduler, testing
+from sqsjobs._util import clock
 from tests.support import ledger
 from tests.workflows.app import Report, Spawn, Work
 from tests.workflows.helpers import Fuse, mend, ran, reports

@@ -10,7 +10,8 @@ import time
 
 import pytest
 
-from sqsjobs import Batch, batch, chain, clock, dispatch_many
+from sqsjobs import Batch, batch, chain, dispatch_many
+from sqsjobs._util import clock
 from tests.workflows.app import Alone, DiesHoldingLock, Limited, Report, Slow, Spawn, Work
 from tests.workflows.helpers import mend, most_within, ran, reports
 

@@ -14,7 +14,6 @@ from sqsjobs import (
     Batch,
     batch,
     chain,
-    clock,
     connections,
     dispatch_many,
     schedule,
@@ -22,7 +21,8 @@ from sqsjobs import (
     stores,
     testing,
 )
-from sqsjobs.connections.base import Outgoing
+from sqsjobs._util import clock
+from sqsjobs.connections.base import SendEntry
 from sqsjobs.middleware import ThrottlesExceptions, WithoutOverlapping
 from sqsjobs.workflows import step
 from tests.workflows.app import Last, Limited, Once, Report, Work
@@ -88,7 +88,7 @@ def test_work_in_progress_carries_on(jobs, name):
     sample = json.loads((FOLDER / name).read_text())
     for record in sample["records"]:
         stores.stand_in.put(tuple(record["key"]), record["value"], record["ttl"])
-    jobs.connection.send("default", [Outgoing(json.dumps(each)) for each in sample["messages"]])
+    jobs.connection.send("default", [SendEntry(json.dumps(each)) for each in sample["messages"]])
 
     schedule(Work(key="tick"), "@hourly")
     assert (scheduler.run_due(), Once(key="once").dispatch().status) == ([], "duplicate")

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import pytest
 
 from sqsjobs import Job, configure, dispatch_many, stores
-from sqsjobs.core.process import process
-from sqsjobs.core.watch import Watch
+from sqsjobs.core.execute.process import process
+from sqsjobs.core.execute.runtime_hooks import RuntimeHooks
 from sqsjobs.errors import DefinitionError, StoreMissing, Unavailable
 from sqsjobs.middleware import RateLimited, Skip, ThrottlesExceptions, WaitWhile, WithoutOverlapping
 from tests.support import ledger
@@ -85,7 +85,7 @@ def test_of_many_threads_only_the_limit_start(jobs_on_each_store):
     connection = jobs_on_each_store.connection
     dispatch_many([Limited(key="a", limit=7, per=600)] * 20)
     messages = connection.receive("default", limit=20, wait=0, lease=600)
-    at_once(20, lambda: process(messages.pop(), connection, Watch()))
+    at_once(20, lambda: process(messages.pop(), connection, RuntimeHooks()))
     assert len(ran()) == 7
 
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from benchmarks import store_requests
 from sqsjobs import Job, batch, configure, connections, failed, testing
-from sqsjobs.core.process import process
-from sqsjobs.core.watch import Watch
+from sqsjobs.core.execute.process import process
+from sqsjobs.core.execute.runtime_hooks import RuntimeHooks
 from tests.support.site import ROOT
 from tests.workflows.app import Report, Spawn, Work
 from tests.workflows.helpers import Killed, ran, reports
@@ -33,7 +33,7 @@ def work_unreliably(connection, chance):
     while messages := connection.receive("default", limit=10, wait=0, lease=3600):
         for message in messages:
             for _ in range(1 + (chance.random() < 0.05)):
-                assert process(message, connection, Watch()).hide_for is None
+                assert process(message, connection, RuntimeHooks()).hide_for is None
             connection.delete("default", [message.handle])
 
 

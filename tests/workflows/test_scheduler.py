@@ -8,7 +8,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from pydantic import Field
 
-from sqsjobs import clock, schedule, scheduler
+from sqsjobs import schedule, scheduler
+from sqsjobs._util import clock
 from sqsjobs.errors import DefinitionError, Unavailable
 from tests.workflows.app import Once, Work
 from tests.workflows.helpers import at_once, ran

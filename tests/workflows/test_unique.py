@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from sqsjobs import DispatchError, configure, dispatch_many, failed, stores
-from sqsjobs.connections.base import Outgoing
+from sqsjobs.connections.base import SendEntry
 from sqsjobs.errors import ConfigurationError, DefinitionError, ServiceError, StoreMissing
 from sqsjobs.middleware import Skip
 from tests.support.site import ROOT
@@ -96,7 +96,7 @@ def test_a_payload_that_cannot_be_read_frees_it(jobs):
     Once().dispatch()
     (message,) = jobs.connection.receive("default", limit=1, wait=0, lease=9999)
     damaged = message.body.replace('"data"', '"packed":{"text":"?"},"was"')
-    jobs.connection.send("default", [Outgoing(damaged)])
+    jobs.connection.send("default", [SendEntry(damaged)])
     jobs.drain(raise_failures=False)
     assert (len(jobs.failures), status(Once())) == (1, "queued")
 

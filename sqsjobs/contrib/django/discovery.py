@@ -11,7 +11,8 @@ from django.db import connections
 from django.utils.module_loading import module_has_submodule
 
 from sqsjobs.contrib import outbox
-from sqsjobs.core import context, registry
+from sqsjobs.core.definition import registry
+from sqsjobs.core.execute import context
 from sqsjobs.errors import AppImportError, SqsJobsError
 
 APP = "sqsjobs.contrib.django"

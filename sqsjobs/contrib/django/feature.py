@@ -14,13 +14,13 @@ from django.db import connections
 from sqsjobs.contrib.deferred import Deferred
 from sqsjobs.contrib.django import transactions
 from sqsjobs.contrib.refs import ending_if_missing
-from sqsjobs.core.decode import Delivery
-from sqsjobs.core.features import Feature
-from sqsjobs.core.send import Parcel
+from sqsjobs.core.dispatch.send import PreparedJob
+from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core.extensions import Extension
 from sqsjobs.errors import ConfigurationError
 
 
-class Django(Feature):
+class Django(Extension):
     def __init__(self) -> None:
         self._thread = _Thread()
 
@@ -30,14 +30,14 @@ class Django(Feature):
             return lambda dispatch: sync_to_async(dispatch)()
         return None
 
-    def defer(self, parcel: Parcel, send: Callable[[], object]) -> bool:
+    def defer(self, prepared: PreparedJob, send: Callable[[], object]) -> bool:
         if not settings.configured:
             return False
         if apps.ready and "sqsjobs" not in apps.app_configs and hasattr(settings, "SQSJOBS"):
             raise ConfigurationError(
                 "settings.SQSJOBS is not read until sqsjobs.contrib.django is in INSTALLED_APPS."
             )
-        return parcel.after_commit and transactions.hold(Deferred(parcel, send))
+        return prepared.after_commit and transactions.hold(Deferred(prepared, send))
 
     @contextmanager
     def around_run(self, delivery: Delivery) -> Iterator[None]:

@@ -9,18 +9,18 @@ from django.db import connections, router, transaction
 from sqsjobs.contrib import outbox
 from sqsjobs.contrib.django.models import OutboxJob
 from sqsjobs.contrib.outbox import Choice, Outbox, Row, Send
-from sqsjobs.core.send import Parcel
+from sqsjobs.core.dispatch.send import PreparedJob
 from sqsjobs.errors import ConfigurationError, Unavailable
 
 
-def write(parcel: Parcel, in_transaction: Collection[str]) -> None:
+def write(prepared: PreparedJob, in_transaction: Collection[str]) -> None:
     if (alias := router.db_for_write(OutboxJob)) not in in_transaction:
         raise ConfigurationError(
             f"The outbox is in the database {alias!r}, which has no transaction open. "
             "Route the app sqsjobs to the database of this one, or pass after_commit=False."
         )
     try:
-        OutboxJob.objects.using(alias).create(**outbox.columns(parcel))
+        OutboxJob.objects.using(alias).create(**outbox.columns(prepared))
     except db.DatabaseError as error:
         _explain_missing_table(error)
         raise

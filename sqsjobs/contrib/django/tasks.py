@@ -17,11 +17,11 @@ from django.conf import settings
 from django.utils import timezone
 
 from sqsjobs import settings as ours
-from sqsjobs import tracebacks
-from sqsjobs.core import context
-from sqsjobs.durations import Duration
+from sqsjobs._util import tracebacks
+from sqsjobs._util.durations import Duration
+from sqsjobs.core.execute import context
+from sqsjobs.core.job import Job
 from sqsjobs.errors import ConfigurationError
-from sqsjobs.job import Job
 
 if TYPE_CHECKING or django.VERSION >= (6,):
     from django.tasks import base, signals, task_backends

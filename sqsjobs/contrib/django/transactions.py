@@ -46,7 +46,7 @@ def hold(deferred: Deferred) -> bool:
             raise ConfigurationError("The outbox needs sqsjobs.contrib.django in INSTALLED_APPS.")
         from sqsjobs.contrib.django import outbox
 
-        outbox.write(deferred.parcel, aliases)
+        outbox.write(deferred.prepared, aliases)
         return True
     for connection in waited_for:
         _hook(connection)

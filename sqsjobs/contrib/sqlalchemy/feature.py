@@ -8,15 +8,15 @@ from sqsjobs.contrib.deferred import Deferred
 from sqsjobs.contrib.refs import ending_if_missing
 from sqsjobs.contrib.sqlalchemy import transactions
 from sqsjobs.contrib.sqlalchemy.rows import JobSessions, job_sessions
-from sqsjobs.core.decode import Delivery
-from sqsjobs.core.features import Feature
-from sqsjobs.core.inline import InlineConnection
-from sqsjobs.core.send import Parcel
+from sqsjobs.core.dispatch.send import PreparedJob
+from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core.execute.inline import InlineConnection
+from sqsjobs.core.extensions import Extension
 
 
-class AfterCommit(Feature):
-    def defer(self, parcel: Parcel, send: Callable[[], object]) -> bool:
-        return parcel.after_commit and transactions.hold(Deferred(parcel, send))
+class AfterCommit(Extension):
+    def defer(self, prepared: PreparedJob, send: Callable[[], object]) -> bool:
+        return prepared.after_commit and transactions.hold(Deferred(prepared, send))
 
     def around_run(self, delivery: Delivery) -> AbstractContextManager[None]:
         return _sessions(delivery, "handle")

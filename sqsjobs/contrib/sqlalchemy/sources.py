@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 from sqlalchemy.util import concurrency
 
-from sqsjobs.loop import Call
+from sqsjobs._util.event_loop import Call
 
 T = TypeVar("T")
 

@@ -17,12 +17,12 @@ from sqlalchemy.event import listens_for
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin, scoped_session
 
 from sqsjobs import settings
+from sqsjobs._util.logs import log
 from sqsjobs.contrib.deferred import Deferred, release
 from sqsjobs.contrib.outbox import columns
 from sqsjobs.contrib.sqlalchemy import outbox
 from sqsjobs.contrib.sqlalchemy.sources import off_loop, watched
 from sqsjobs.errors import ConfigurationError
-from sqsjobs.logs import log
 
 KEY = "sqsjobs"  # in `Session.info`: what was given to `watch`
 _STATE = "sqsjobs.transaction"
@@ -106,7 +106,7 @@ def hold(deferred: Deferred) -> bool:
 def _hold(deferred: Deferred, state: _Transaction) -> None:
     state.has_work = True
     if deferred.is_for_outbox:
-        state.rows.append((deferred, columns(deferred.parcel)))
+        state.rows.append((deferred, columns(deferred.prepared)))
     elif state.joined and deferred.is_real:
         raise ConfigurationError(
             "This session has joined a connection's transaction, whose commit it cannot see. "

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from sqsjobs import connections, settings, stores
+from sqsjobs.aws.s3 import S3Bucket
 from sqsjobs.connections.base import full_name, is_fifo
-from sqsjobs.connections.s3 import S3Bucket
 from sqsjobs.connections.sqs import SqsConnection
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.operations.doctor.findings import Finding, examined
 from sqsjobs.operations.doctor.functions import examine_functions
 from sqsjobs.operations.doctor.queues import queue_faults

@@ -6,11 +6,11 @@ from math import ceil
 from typing import NamedTuple
 
 from sqsjobs import settings
-from sqsjobs.connections import functions
+from sqsjobs.aws import lambda_api
+from sqsjobs.aws.lambda_api import Function, Trigger
 from sqsjobs.connections.base import full_name, is_fifo
-from sqsjobs.connections.functions import Function, Trigger
 from sqsjobs.connections.sqs import SqsConnection
-from sqsjobs.core import registry
+from sqsjobs.core.definition import registry
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.operations.doctor.findings import (
     Fault,
@@ -38,7 +38,7 @@ def examine_functions(queues: Sequence[tuple[SqsConnection, str]]) -> Iterator[F
     # Those who run only workers may have no right to Lambda, or an endpoint that lacks it.
     try:
         for arn, sources in _by_function(queues).items():
-            function = functions.function(arn)
+            function = lambda_api.function(arn)
             yield from examined("function", function.name, _faults(function, sources))
     except SqsJobsError as error:
         yield from examined("function", "Lambda", [fault_of(error, "unchecked")])
@@ -52,7 +52,7 @@ def _by_function(queues: Sequence[tuple[SqsConnection, str]]) -> dict[str, list[
         except SqsJobsError:
             continue  # reported with the queue
         visibility = int(attributes["VisibilityTimeout"])
-        for trigger in functions.triggers(attributes["QueueArn"]):
+        for trigger in lambda_api.triggers(attributes["QueueArn"]):
             found[trigger.function].append(Source(connection, queue, visibility, trigger))
     return found
 
@@ -88,8 +88,8 @@ def _short_of_time(function: Function, queues: set[str]) -> dict[str, float]:
 
 
 def _recursion_faults(function: Function) -> Iterator[Fault]:
-    if not functions.allows_recursion(function):
-        command, region = "lambda put-function-recursion-config", functions.region_of(function.arn)
+    if not lambda_api.allows_recursion(function):
+        command, region = "lambda put-function-recursion-config", lambda_api.region_of(function.arn)
         yield Fault(
             "Recursive loop detection is on, so Lambda drops a job after about 16 retries, "
             "chain steps or 15-minute delays.",
@@ -99,7 +99,7 @@ def _recursion_faults(function: Function) -> Iterator[Fault]:
 
 def _concurrency_faults(function: Function, sources: list[Source]) -> Iterator[Fault]:
     limits = [source.trigger.max_concurrency for source in sources]
-    reserved = functions.reserved_concurrency(function)
+    reserved = lambda_api.reserved_concurrency(function)
     if reserved is not None and (None in limits or reserved < sum(filter(None, limits))):
         yield Fault(
             f"Its reserved concurrency, {reserved}, is less than its mappings may ask for, "
@@ -151,5 +151,5 @@ def _mapping_faults(source: Source, timeout: int) -> Iterator[Fault]:
 
 
 def _update(source: Source, **change: object) -> str:
-    region = functions.region_of(source.trigger.function)
+    region = lambda_api.region_of(source.trigger.function)
     return run_aws("lambda update-event-source-mapping", region, uuid=source.trigger.id, **change)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from sqsjobs._util.durations import show
 from sqsjobs.connections.base import (
     DAY,
     MAX_BYTES,
@@ -13,8 +14,7 @@ from sqsjobs.connections.base import (
     redrive_after,
 )
 from sqsjobs.connections.sqs import DEAD_LETTER_RETENTION, RETENTION, SqsConnection
-from sqsjobs.core import fifo
-from sqsjobs.durations import show
+from sqsjobs.core.execute import fifo
 from sqsjobs.errors import QueueNotFound
 from sqsjobs.operations.doctor.findings import Fault, run_aws
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqsjobs import stores
-from sqsjobs.connections.s3 import EXPIRY_DAYS, FOLDER, S3Bucket
-from sqsjobs.core import registry
+from sqsjobs.aws.s3 import EXPIRY_DAYS, FOLDER, S3Bucket
+from sqsjobs.core.definition import registry
 from sqsjobs.operations import controls
 from sqsjobs.operations.doctor.findings import Fault
 from sqsjobs.stores.dynamodb import TTL_ATTRIBUTE, DynamoDbStore

@@ -1,0 +1,1 @@
+"""Calls to AWS: clients, errors, S3 and the Lambda API."""

@@ -1,0 +1,1 @@
+"""What a job class declares, and the registry of those classes."""

@@ -1,0 +1,1 @@
+"""The way from a job to a message on its queue."""

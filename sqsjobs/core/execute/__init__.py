@@ -1,0 +1,1 @@
+"""The way from a received message to its outcome."""
