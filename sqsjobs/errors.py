@@ -49,6 +49,18 @@ class QueueNotFound(ServiceError):
     """The queue does not exist."""
 
 
+class StoreError(ServiceError):
+    """The store refused a call or did not answer. A job then waits, and spends no try."""
+
+
+class StoreUnavailable(StoreError, Unavailable):
+    """The store is down, too slow or too busy."""
+
+
+class StoreDenied(StoreError, AccessDenied):
+    """The credentials may not use the store."""
+
+
 class DispatchError(SqsJobsError):
     """`dispatch_many` queued only some of its jobs.
 

@@ -11,7 +11,7 @@ from sqsjobs import connections, settings
 from sqsjobs._util.logs import log
 from sqsjobs.aws_lambda import executors
 from sqsjobs.connections.base import Message, Refusals, is_fifo
-from sqsjobs.connections.batch_calls import SENDERS, in_batches
+from sqsjobs.connections.batch_calls import PARALLEL_CALLS, in_batches
 from sqsjobs.core.definition import registry
 from sqsjobs.core.execute.process import must_run_alone
 from sqsjobs.core.execute.settle import Disposition, hand_back_as_copy, needs_copy
@@ -112,7 +112,7 @@ class Invocation:
         if unrun:
             from concurrent.futures import ThreadPoolExecutor
 
-            with ThreadPoolExecutor(SENDERS) as pool:
+            with ThreadPoolExecutor(PARALLEL_CALLS) as pool:
                 list(pool.map(lambda record: _hand_back(record, partial_batch), unrun))
         kept = {record: record.disposition for record in self._records if not _is_over(record)}
         if not kept:

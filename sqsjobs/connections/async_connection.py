@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from sqsjobs.connections.base import Connection, Message, Refusals
+from sqsjobs.connections.base import Connection, Message, Refusals, SendEntry
 
 
 class AsyncConnection:
@@ -13,6 +13,9 @@ class AsyncConnection:
     async def receive(self, queue: str, *, limit: int, wait: int, lease: int) -> list[Message]:
         receive = self.connection.receive
         return await asyncio.to_thread(receive, queue, limit=limit, wait=wait, lease=lease)
+
+    async def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
+        return await asyncio.to_thread(self.connection.send, queue, entries)
 
     async def delete(self, queue: str, handles: Sequence[str]) -> Refusals:
         return await asyncio.to_thread(self.connection.delete, queue, handles)

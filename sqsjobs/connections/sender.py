@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from typing import NamedTuple
 
 from sqsjobs.connections.base import BATCH, MAX_BYTES, Connection, SendEntry, is_fifo
-from sqsjobs.connections.batch_calls import SENDERS, retry_refused
+from sqsjobs.connections.batch_calls import PARALLEL_CALLS, retry_refused
 from sqsjobs.errors import ServiceError, SqsJobsError
 
 _BEHIND = "An earlier job of its FIFO group was not queued."
@@ -60,7 +60,7 @@ class MessageSender:
             refused = dict.fromkeys(range(len(batch)), error)
         # One refused entry is its own trouble. Calls that fail whole, again and again, are not.
         self._failed_calls = self._failed_calls + 1 if len(refused) == len(batch) else 0
-        if refused and self._failed_calls >= SENDERS:
+        if refused and self._failed_calls >= PARALLEL_CALLS:
             self.outage = next(iter(refused.values()))
         return {indexes[place]: error for place, error in refused.items()}
 

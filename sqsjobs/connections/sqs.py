@@ -58,7 +58,7 @@ class SqsConnection(Connection):
         if len(entries) == 1:
             self.call("SendMessage", queue, _send_entry(entries[0]))
             return {}
-        reply = self.call("SendMessageBatch", queue, _batch(map(_send_entry, entries)))
+        reply = self.call("SendMessageBatch", queue, send_request(entries))
         return refusals("SendMessage", queue, reply)
 
     def receive(self, queue: str, *, limit: int, wait: int, lease: int) -> list[Message]:
@@ -154,6 +154,10 @@ def receive_request(limit: int, wait: int, lease: int) -> Json:
         "VisibilityTimeout": lease,
         "MessageSystemAttributeNames": ["All"],
     }
+
+
+def send_request(entries: Sequence[SendEntry]) -> Json:
+    return _batch(map(_send_entry, entries))
 
 
 def delete_request(handles: Sequence[str]) -> Json:

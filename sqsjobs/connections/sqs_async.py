@@ -18,7 +18,7 @@ from pydantic_core import from_json, to_json
 from sqsjobs.aws import clients
 from sqsjobs.connections import sqs
 from sqsjobs.connections.async_connection import AsyncConnection
-from sqsjobs.connections.base import Message, Refusals, full_name
+from sqsjobs.connections.base import Message, Refusals, SendEntry, full_name
 from sqsjobs.errors import Unavailable
 
 PATIENCE = 8  # seconds for an answer, beyond a poll's own wait
@@ -48,6 +48,10 @@ class AsyncSqsConnection(AsyncConnection):
     async def receive(self, queue: str, *, limit: int, wait: int, lease: int) -> list[Message]:
         request = sqs.receive_request(limit, wait, lease)
         return sqs.messages(queue, await self._call("ReceiveMessage", queue, request, wait))
+
+    async def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
+        reply = await self._call("SendMessageBatch", queue, sqs.send_request(entries))
+        return sqs.refusals("SendMessage", queue, reply)
 
     async def delete(self, queue: str, handles: Sequence[str]) -> Refusals:
         reply = await self._call("DeleteMessageBatch", queue, sqs.delete_request(handles))

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from sqsjobs import connections, settings
-from sqsjobs.connections.batch_calls import SENDERS
+from sqsjobs.connections.batch_calls import PARALLEL_CALLS
 from sqsjobs.connections.sender import MessageSender
 from sqsjobs.core.dispatch import send
 from sqsjobs.core.dispatch.bulk import WINDOW_JOBS
@@ -67,7 +67,7 @@ def release(waiting: Sequence[Deferred]) -> None:
 def send_all(parcels: Sequence[PreparedJob]) -> dict[int, Exception]:
     """Past the features and on to their queues, in batches. Returns the errors, by index."""
     errors: dict[int, Exception] = {}
-    with ThreadPoolExecutor(SENDERS + 1, "sqsjobs-send") as pool:
+    with ThreadPoolExecutor(PARALLEL_CALLS + 1, "sqsjobs-send") as pool:
         sender = MessageSender(pool)
         for start in range(0, len(parcels), WINDOW_JOBS):
             refused = Shipment(parcels[start : start + WINDOW_JOBS], sender, pool).finish()

@@ -15,7 +15,7 @@ from typing import Self
 from sqsjobs._util import clock
 from sqsjobs._util.logs import log
 from sqsjobs.connections.base import BATCH, Connection, Message
-from sqsjobs.connections.batch_calls import SENDERS, in_batches
+from sqsjobs.connections.batch_calls import PARALLEL_CALLS, in_batches
 from sqsjobs.connections.sender import MessageSender, OutgoingMessage
 from sqsjobs.core.definition import registry
 from sqsjobs.errors import QueueNotFound, ServiceError, SqsJobsError, Unavailable, UnreadableMessage
@@ -63,7 +63,7 @@ def empty_among(connection: Connection, dead_letters: Collection[str]) -> set[st
             return not (count(queue) or poll() or count(queue))
         return False
 
-    with ThreadPoolExecutor(SENDERS) as pool:
+    with ThreadPoolExecutor(PARALLEL_CALLS) as pool:
         return set(compress(dead_letters, pool.map(is_empty, dead_letters)))
 
 
@@ -73,7 +73,7 @@ class Scan:
     ) -> None:
         self.connection, self.queue, self.sources = connection, queue, sources
         self.progress = progress or (lambda *_: None)
-        self.pool = ThreadPoolExecutor(SENDERS, "sqsjobs-scan")
+        self.pool = ThreadPoolExecutor(PARALLEL_CALLS, "sqsjobs-scan")
         self.info = connection.describe(queue)
         self.complete = False
         self._expected = self.info.undelayed
@@ -96,7 +96,7 @@ class Scan:
         give_up_at, first = time.monotonic() + PATIENCE, True
         while not (self.complete or cancelled()) and time.monotonic() < give_up_at:
             before = len(self._handles)
-            receivers = min(max(self._expected - before, 0) // (2 * BATCH) + 1, SENDERS)
+            receivers = min(max(self._expected - before, 0) // (2 * BATCH) + 1, PARALLEL_CALLS)
             list(self.pool.map(self._receive_until_empty, [cancelled] * receivers))
             now = self.connection.describe(self.queue)
             if first:  # SQS's counts lag, so the one from the start may have been too low

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from sqsjobs.connections.base import MAX_BYTES
-from sqsjobs.connections.batch_calls import SENDERS
+from sqsjobs.connections.batch_calls import PARALLEL_CALLS
 from sqsjobs.connections.sender import MessageSender
 from sqsjobs.core.dispatch import send
 from sqsjobs.core.dispatch.send import PreparedJob, Routing
@@ -61,7 +61,7 @@ class _Bulk:
         self._bytes, self._opened = 0, time.monotonic()
         self._sent: list[tuple[Job, PreparedJob]] = []
         self._sending: Shipment | None = None
-        self._pool = ThreadPoolExecutor(SENDERS + 1, "sqsjobs-send")
+        self._pool = ThreadPoolExecutor(PARALLEL_CALLS + 1, "sqsjobs-send")
         self._sender = MessageSender(self._pool)
 
     def __enter__(self) -> _Bulk:
