@@ -9,7 +9,7 @@ from typing import Any
 
 from sqsjobs import Job, batch, chain, dispatch_many, stores, testing
 from sqsjobs.middleware import RateLimited, ThrottlesExceptions, WithoutOverlapping
-from sqsjobs.stores.base import Key, Record
+from sqsjobs.stores.base import CommitResult, Key, Record
 from sqsjobs.stores.memory import MemoryStore
 
 JOBS = 2000
@@ -22,7 +22,7 @@ LIMITS: dict[str, AbstractContextManager[object]] = {
 
 
 class CountingStore(MemoryStore):
-    """Each of these calls is one request to DynamoDB, as long as a folder is under 1 MB."""
+    """Each of these calls is one request to DynamoDB, as long as a scan fits one page."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,15 +32,13 @@ class CountingStore(MemoryStore):
         self.requests.append("get")
         return super().get(key)
 
-    def scan(self, folder: str) -> Iterator[tuple[str, Record]]:
+    def scan(self, *arguments: Any, **options: Any) -> Iterator[tuple[str, Record]]:
         self.requests.append("scan")
-        names = sorted(self._folders.get(folder, ()))
-        found = ((name, MemoryStore.get(self, (folder, name))) for name in names)
-        return ((name, record) for name, record in found if record)
+        return super().scan(*arguments, **options)
 
-    def commit(self, *write: Any) -> bool:
+    def commit(self, *arguments: Any, **options: Any) -> CommitResult:
         self.requests.append("commit")
-        return super().commit(*write)
+        return super().commit(*arguments, **options)
 
 
 class Plain(Job):

@@ -1,4 +1,7 @@
-"""The `memory` connection: queues inside this process, on the movable clock, shaped like SQS."""
+"""The `memory` connection: queues inside this process that behave like those of SQS.
+
+Delays and leases go by `clock.now()`, so a test can move time forward instead of waiting.
+"""
 
 import heapq
 import itertools
@@ -6,7 +9,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from uuid import uuid4
 
 from sqsjobs import settings
@@ -27,11 +30,14 @@ from sqsjobs.connections.base import (
 )
 from sqsjobs.errors import ServiceError
 
-DEDUPLICATION_WINDOW = 300
+DEDUPLICATION_WINDOW_S = 300
+POLL_INTERVAL_S = 0.01
 
 
 @dataclass
 class _Entry:
+    """A message in a queue."""
+
     id: str
     body: str
     group: str | None
@@ -39,20 +45,73 @@ class _Entry:
     visible_at: float
     receives: int = 0
 
+    @property
+    def handle(self) -> str:
+        """The handle of the latest receive. It stops working at the next one."""
+        return f"{self.id}#{self.receives}"
 
-@dataclass
+
 class _Queue:
-    entries: dict[str, _Entry] = field(default_factory=dict)
-    # A heap of (visible_at, order, id). A row is outdated once its entry's time has changed.
-    timeline: list[tuple[float, int, str]] = field(default_factory=list)
-    # On FIFO only a group's head is on the timeline.
-    groups: defaultdict[str | None, deque[_Entry]] = field(
-        default_factory=lambda: defaultdict(deque)
-    )
-    seen: dict[str, float] = field(default_factory=dict)
+    """One queue's messages. The connection holds its lock while it uses these."""
+
+    def __init__(self, fifo: bool) -> None:
+        self.entries: dict[str, _Entry] = {}
+        self._fifo = fifo
+        # A heap of (visible_at, sequence number, id). An item stays in it when its message is
+        # deleted or given another time, and is ignored when it comes up.
+        self._by_visible_at: list[tuple[float, int, str]] = []
+        self._sequence = itertools.count()
+        # On a FIFO queue, only the first message of each group is in the heap.
+        self._fifo_groups: defaultdict[str | None, deque[_Entry]] = defaultdict(deque)
+        self._deduplicated_until: dict[str, float] = {}
+
+    def add(self, sent: SendEntry, now: float) -> None:
+        if sent.deduplication_id:
+            if self._deduplicated_until.get(sent.deduplication_id, 0) > now:
+                return
+            self._deduplicated_until[sent.deduplication_id] = now + DEDUPLICATION_WINDOW_S
+        entry = _Entry(str(uuid4()), sent.body, sent.group, now, now + max(sent.delay, 0))
+        self.entries[entry.id] = entry
+        if self._fifo:
+            group = self._fifo_groups[entry.group]
+            group.append(entry)
+            if len(group) > 1:
+                return
+        self.make_visible_at(entry, entry.visible_at)
+
+    def take(self, limit: int, lease: int, now: float) -> list[_Entry]:
+        taken: dict[str, _Entry] = {}
+        while self._by_visible_at and self._by_visible_at[0][0] <= now and len(taken) < limit:
+            visible_at, _, entry_id = heapq.heappop(self._by_visible_at)
+            entry = self.entries.get(entry_id)
+            if entry and entry.visible_at == visible_at:
+                taken[entry_id] = entry
+        for entry in taken.values():
+            entry.receives += 1
+            self.make_visible_at(entry, now + lease)
+        return list(taken.values())
+
+    def find(self, handle: str) -> _Entry | None:
+        """Return the handle's message, unless it has been deleted or received again."""
+        entry = self.entries.get(handle.partition("#")[0])
+        return entry if entry and entry.handle == handle else None
+
+    def remove(self, entry: _Entry) -> None:
+        del self.entries[entry.id]
+        if self._fifo:
+            group = self._fifo_groups[entry.group]
+            group.popleft()
+            if group:
+                self.make_visible_at(group[0], group[0].visible_at)
+
+    def make_visible_at(self, entry: _Entry, visible_at: float) -> None:
+        entry.visible_at = visible_at
+        heapq.heappush(self._by_visible_at, (visible_at, next(self._sequence), entry.id))
 
 
 class MemoryBucket:
+    """A bucket for large payloads, whose objects never expire."""
+
     def __init__(self) -> None:
         self.objects: dict[str, bytes] = {}
 
@@ -70,70 +129,71 @@ class MemoryBucket:
 
 
 class MemoryConnection(Connection):
+    """Keeps queues in this process. A queue exists from when it is first used."""
+
     shared = False
 
     def __init__(self) -> None:
         super().__init__()
-        self._queues: defaultdict[str, _Queue] = defaultdict(_Queue)
+        self._queues: dict[str, _Queue] = {}
         self._bucket = MemoryBucket()
-        self._order = itertools.count()
         self._lock = threading.RLock()
 
     def queues(self) -> list[str]:
+        """Return the names of the queues that have been used."""
         return list(self._queues)
 
     def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
         with self._lock:
-            held, now = self._queue(queue), clock.now()
-            for body, delay, group, deduplication_id in entries:
-                if deduplication_id:
-                    if held.seen.get(deduplication_id, 0) > now:
-                        continue
-                    held.seen[deduplication_id] = now + DEDUPLICATION_WINDOW
-                entry = _Entry(str(uuid4()), body, group, now, now + max(delay, 0))
-                held.entries[entry.id] = entry
-                if is_fifo(queue):
-                    held.groups[group].append(entry)
-                if not is_fifo(queue) or len(held.groups[group]) == 1:
-                    self._show(held, entry, entry.visible_at)
+            now = clock.now()
+            for entry in entries:
+                self._queue(queue).add(entry, now)
         return {}
 
     def receive(self, queue: str, *, limit: int, wait: int, lease: int) -> list[Message]:
         deadline = time.monotonic() + wait
-        while not (found := self._take(queue, limit, lease)) and time.monotonic() < deadline:
-            time.sleep(0.01)
-        return found
+        while True:
+            messages = self._take(queue, limit, lease)
+            if messages or time.monotonic() >= deadline:
+                return messages
+            time.sleep(POLL_INTERVAL_S)
 
     def delete(self, queue: str, handles: Sequence[str]) -> Refusals:
         with self._lock:
-            held = self._queue(queue)
-            for entry in filter(None, (_leased(held, handle) for handle in handles)):
-                del held.entries[entry.id]
-                if is_fifo(queue):
-                    group = held.groups[entry.group]
-                    group.popleft()
-                    if group:
-                        self._show(held, group[0], group[0].visible_at)
+            contents = self._queue(queue)
+            for handle in handles:
+                entry = contents.find(handle)
+                if entry:
+                    contents.remove(entry)
         return {}
 
     def hide(self, queue: str, entries: Sequence[tuple[str, int]]) -> Refusals:
         refused: Refusals = {}
         with self._lock:
-            held = self._queue(queue)
+            contents = self._queue(queue)
             for index, (handle, seconds) in enumerate(entries):
-                if entry := _leased(held, handle):
-                    self._show(held, entry, clock.now() + seconds)
+                entry = contents.find(handle)
+                if entry:
+                    contents.make_visible_at(entry, clock.now() + seconds)
                 else:
                     refused[index] = ServiceError("The message is no longer held by this handle.")
         return refused
 
     def describe(self, queue: str) -> QueueInfo:
         with self._lock:
-            entries, now = self._queue(queue).entries.values(), clock.now()
+            now = clock.now()
+            entries = self._queue(queue).entries.values()
             hidden = [entry for entry in entries if entry.visible_at > now]
             in_flight = sum(1 for entry in hidden if entry.receives)
-            counts = len(entries) - len(hidden), in_flight, len(hidden) - in_flight
-        return QueueInfo(dead_letter_name(queue), redrive_after(queue), MAX_BYTES, 7 * DAY, *counts)
+            return QueueInfo(
+                dead_letters=dead_letter_name(queue),
+                max_receives=redrive_after(queue),
+                max_bytes=MAX_BYTES,
+                retention=7 * DAY,
+                visible=len(entries) - len(hidden),
+                in_flight=in_flight,
+                delayed=len(hidden) - in_flight,
+            )
 
     def provision(self, queue: str) -> bool:
         return False
@@ -146,33 +206,24 @@ class MemoryConnection(Connection):
         return self._bucket if settings.current().bucket else None
 
     def _queue(self, queue: str) -> _Queue:
-        return self._queues[short_name(queue)]
-
-    def _show(self, held: _Queue, entry: _Entry, at: float) -> None:
-        entry.visible_at = at
-        heapq.heappush(held.timeline, (at, next(self._order), entry.id))
+        name = short_name(queue)
+        if name not in self._queues:
+            self._queues[name] = _Queue(is_fifo(name))
+        return self._queues[name]
 
     def _take(self, queue: str, limit: int, lease: int) -> list[Message]:
         with self._lock:
-            held, now = self._queue(queue), clock.now()
-            taken: dict[str, _Entry] = {}
-            while held.timeline and held.timeline[0][0] <= now and len(taken) < limit:
-                at, _, id = heapq.heappop(held.timeline)
-                if (entry := held.entries.get(id)) and entry.visible_at == at:
-                    taken[id] = entry
-            for entry in taken.values():
-                entry.receives += 1
-                self._show(held, entry, now + lease)
+            now = clock.now()
             return [
-                Message(queue, e.id, _handle(e), e.body, e.receives, e.sent_at, now, e.group)
-                for e in taken.values()
+                Message(
+                    queue=queue,
+                    id=entry.id,
+                    handle=entry.handle,
+                    body=entry.body,
+                    receives=entry.receives,
+                    sent_at=entry.sent_at,
+                    received_at=now,
+                    group=entry.group,
+                )
+                for entry in self._queue(queue).take(limit, lease, now)
             ]
-
-
-def _handle(entry: _Entry) -> str:
-    return f"{entry.id}#{entry.receives}"
-
-
-def _leased(held: _Queue, handle: str) -> _Entry | None:
-    entry = held.entries.get(handle.partition("#")[0])
-    return entry if entry and _handle(entry) == handle else None

@@ -6,5 +6,7 @@ from sqsjobs.connections.base import Refusals, SendEntry, SendOnly
 
 
 class NullConnection(SendOnly):
+    """Accepts every message and keeps none."""
+
     def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
         return {}

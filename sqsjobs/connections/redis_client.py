@@ -1,5 +1,9 @@
-"""One pool for each Redis URL, shared by the connection and the store, raising our errors."""
+"""Access to a Redis server, shared by the Redis connection and the store.
 
+A process has one connection pool for each URL. The client's errors are raised as those of sqsjobs.
+"""
+
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -12,20 +16,25 @@ from redis import exceptions
 from sqsjobs._util.process_cache import once_per_process
 from sqsjobs.errors import AccessDenied, ConfigurationError, ServiceError, Unavailable
 
-_PASSING = (  # a failover shows as a replica that refuses writes
+_TEMPORARY_ERRORS = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,
-    exceptions.ReadOnlyError,
+    exceptions.ReadOnlyError,  # After a failover, the old primary is a replica.
     exceptions.OutOfMemoryError,
 )
+# The client has no class for these replies: a full disk, a slow script, and too few replicas.
+_TEMPORARY_REPLIES = re.compile(r"\b(MISCONF|BUSY|NOREPLICAS)\b")
 
 
-class Server:
+class RedisServer:
+    """A pool of connections to one server. Get it from `open_server`."""
+
     def __init__(self, url: str) -> None:
         scheme, _, address = url.partition("://")
         try:
             parts = urlsplit(url)
-            if "@" in parts.path + parts.fragment:  # errors would show a password as the host
+            # An @ here means that part of the password was read as the host, which errors quote.
+            if "@" in parts.path + parts.fragment:
                 raise ValueError
             self._pool = redis.BlockingConnectionPool.from_url(
                 f"{scheme.lower()}://{address}",
@@ -39,30 +48,47 @@ class Server:
                 "with any / ? or # in the password percent-encoded."
             ) from None
         self._client = redis.Redis(connection_pool=self._pool)
-        self._script = cache(self._client.register_script)
+        self._registered_script = cache(self._client.register_script)
 
     @contextmanager
     def client(self) -> Iterator[Any]:
+        """Give the `with` block a client, and translate the errors that it raises.
+
+        Raises:
+            Unavailable: If the server is down, full or busy.
+            AccessDenied: If the password is wrong, or the user lacks a permission.
+            ServiceError: If the server refused for another reason.
+        """
         try:
             yield self._client
         except (exceptions.AuthenticationError, exceptions.NoPermissionError) as error:
             raise AccessDenied(f"Redis refused: {_reason(error)}") from None
-        except _PASSING as error:
-            if isinstance(error, exceptions.ReadOnlyError):
-                self._pool.disconnect()  # the name leads to the new primary
-            raise Unavailable(f"Redis is unavailable: {_reason(error)}") from None
         except exceptions.RedisError as error:
-            raise ServiceError(f"Redis refused: {_reason(error)}") from None
+            if isinstance(error, exceptions.ReadOnlyError):
+                # A new connection looks the host up again, and so reaches the new primary.
+                self._pool.disconnect()
+            reason = _reason(error)
+            if isinstance(error, _TEMPORARY_ERRORS) or _TEMPORARY_REPLIES.search(reason):
+                raise Unavailable(f"Redis is unavailable: {reason}") from None
+            raise ServiceError(f"Redis refused: {reason}") from None
 
     def run(self, script: str, keys: Sequence[str], arguments: Sequence[str | float]) -> Any:
+        """Run a Lua script, which Redis does atomically, and return its reply."""
         with self.client():
-            return self._script(script)(keys, arguments)
+            return self._registered_script(script)(keys, arguments)
 
-    def refuse_cache(self, *policies: str) -> None:
-        """Raise if the server, when it is full, evicts keys by a policy that begins so."""
+    def check_eviction_policy(self, refused: tuple[str, ...]) -> None:
+        """Check that the server will not drop our keys when it is full.
+
+        Args:
+            refused: The beginnings of the names of the policies that would drop them.
+
+        Raises:
+            ConfigurationError: If the server has a memory limit and one of those policies.
+        """
         with self.client() as client:
             memory = client.info("memory")
-        if memory.get("maxmemory") and memory["maxmemory_policy"].startswith(policies):
+        if memory.get("maxmemory") and memory["maxmemory_policy"].startswith(refused):
             raise ConfigurationError(
                 f"This Redis would drop our keys when it is full ({memory['maxmemory_policy']}). "
                 "Set its maxmemory-policy to noeviction."
@@ -70,9 +96,11 @@ class Server:
 
 
 @once_per_process
-def open_server(url: str) -> Server:
-    return Server(url)
+def open_server(url: str) -> RedisServer:
+    """Return this process's pool for the URL."""
+    return RedisServer(url)
 
 
 def _reason(error: Exception) -> str:
-    return str(error).partition(", with args")[0].rstrip(".") + "."  # those are a payload
+    # Redis may quote the command's arguments, which hold a payload, so they are cut off.
+    return str(error).partition(", with args")[0].rstrip(".") + "."

@@ -1,4 +1,8 @@
-"""Store back ends, by `SQSJOBS_STORE`. Plain jobs never come here."""
+"""The store, which holds the small records that workers share. Plain jobs do not need it.
+
+`get` opens the back end that `SQSJOBS_STORE` names. `base.py` describes what a store does,
+`keys.py` lists what is kept in it, and `records.py` gives those records types.
+"""
 
 from typing import cast
 
@@ -13,7 +17,8 @@ URL_BACKENDS = {
     "redis": "sqsjobs.stores.redis:RedisStore",
 }
 
-stand_in: Store | None = None  # the test fake's
+# While `testing.fake()` is active, its store is used in place of the configured one.
+stand_in: Store | None = None
 
 
 def location() -> str:
@@ -28,10 +33,18 @@ def location() -> str:
 
 
 def get(needed_for: str) -> Store:
-    """The store. `needed_for` begins the error when there is none: "A batch", say."""
+    """Return this process's store.
+
+    Args:
+        needed_for: What needs the store, such as "A batch". The error begins with these words.
+
+    Raises:
+        StoreMissing: If `SQSJOBS_STORE` is `none`.
+    """
     if stand_in:
         return stand_in
-    if (where := location()) == "none":
+    where = location()
+    if where == "none":
         raise StoreMissing(
             f"{needed_for} needs the store, and SQSJOBS_STORE is none. "
             "Unset that and run: sqsjobs provision"

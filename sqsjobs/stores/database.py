@@ -1,9 +1,9 @@
-"""The store in a database: the table `sqsjobs_store`."""
+"""The store in PostgreSQL or SQLite: one row of the table `sqsjobs_store` for each record."""
 
 import json
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,114 +11,190 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from sqsjobs import settings
 from sqsjobs._util import clock
-from sqsjobs.connections.database_engine import Moment, open_database
+from sqsjobs.connections.database_engine import EpochSeconds, open_database
 from sqsjobs.errors import StoreMissing
-from sqsjobs.stores.base import ANY, Key, Record, Store, new_version
+from sqsjobs.stores import guard
+from sqsjobs.stores.base import ANY, CommitResult, Key, Page, Record, ScanRange, Store, Write
 
-PAGE = 500
-PURGE_EVERY = 60
+PURGE_INTERVAL_S = 60
+PURGE_LIMIT = 1000  # A purge is part of a write, so it must end well within the time limit.
 
 _TABLE = sa.Table(
     "sqsjobs_store",
     sa.MetaData(),
     sa.Column("prefix", sa.Text, primary_key=True),
-    # Bytes, so that any text fits and the order is the same under every collation.
+    # Keys are bytes, so that any text fits and the order is the same under every collation.
+    # The column `folder` holds the key's partition.
     sa.Column("folder", sa.LargeBinary, primary_key=True),
     sa.Column("name", sa.LargeBinary, primary_key=True),
     sa.Column("value", sa.Text, nullable=False),
     sa.Column("version", sa.Text, nullable=False),
-    sa.Column("expires_at", Moment, nullable=False, index=True),
+    sa.Column("expires_at", EpochSeconds, nullable=False, index=True),
 )
-_row, _given = _TABLE.c, sa.bindparam
-_key = tuple(_TABLE.primary_key)
-_in_folder = (_row.prefix == _given("in_prefix")) & (_row.folder == _given("in_folder"))
-_is_it = _in_folder & (_row.name == _given("named"))
-_is_live = _row.expires_at > _given("now")
-_as_expected = _is_it & _is_live & (_row.version == _given("expect"))
-_content: dict[str, Any] = {
-    name: _given(f"new_{name}") for name in ("value", "version", "expires_at")
-}
+_columns = _TABLE.c
+_primary_key = tuple(_TABLE.primary_key)
 
-_GET = sa.select(_row.value, _row.version).where(_is_it, _is_live)
-_PAGE = (
-    sa.select(_row.name, _row.value, _row.version)
-    .where(_in_folder, _row.name >= _given("named"), _is_live)
-    .order_by(_row.name)
-    .limit(PAGE)
+# The common statements are built once, because building one costs more than running it.
+_has_key = sa.and_(
+    _columns.prefix == sa.bindparam("key_prefix"),
+    _columns.folder == sa.bindparam("key_partition"),
+    _columns.name == sa.bindparam("key_name"),
 )
-_REPLACE = _TABLE.update().where(_as_expected).values(_content).returning(_row.version)
-_DELETE = _TABLE.delete().where(_is_it)
-_expired = sa.select(*_key).where(~_is_live).with_for_update(skip_locked=True)
-_PURGE = _TABLE.delete().where(sa.tuple_(*_key).in_(_expired))
+_is_live = _columns.expires_at > sa.bindparam("now")
+_new_content: dict[str, Any] = {
+    name: sa.bindparam(f"new_{name}") for name in ("value", "version", "expires_at")
+}
+_expired_keys = (
+    sa.select(*_primary_key).where(~_is_live).limit(PURGE_LIMIT).with_for_update(skip_locked=True)
+)
+
+_GET = sa.select(_columns.value, _columns.version).where(_has_key, _is_live)
+_REPLACE_VERSION = (
+    _TABLE.update()
+    .where(_has_key, _is_live, _columns.version == sa.bindparam("expect"))
+    .values(_new_content)
+    .returning(_columns.version)
+)
+_DELETE = _TABLE.delete().where(_has_key)
+_PURGE = _TABLE.delete().where(sa.tuple_(*_primary_key).in_(_expired_keys))
 
 
 class DatabaseStore(Store):
+    """The store for a `postgresql://` or `sqlite://` URL."""
+
     def __init__(self, url: str) -> None:
+        super().__init__()
         self._database = open_database(url)
-        self._purge_at = 0.0
-        new = (sqlite.insert if self._database.is_sqlite else postgresql.insert)(_TABLE).values(
-            prefix=_given("in_prefix"), folder=_given("in_folder"), name=_given("named"), **_content
+        self._next_purge_at = 0.0
+        self._upsert = self._build_upsert(only_if=None)
+        self._insert_if_absent = self._build_upsert(only_if=~_is_live)
+
+    def _get(self, key: Key) -> Record | None:
+        with self._transaction() as connection:
+            return _read(connection, key)
+
+    def _get_many(self, keys: Sequence[Key]) -> dict[Key, Record]:
+        has_any_key = sa.or_(
+            *(
+                sa.and_(_in_partition(partition), _columns.name == name.encode())
+                for partition, name in keys
+            )
         )
-        # The statement for each kind of expectation. It returns a row if that was met.
-        self._writes = {
-            expect: new.on_conflict_do_update(
-                index_elements=_key,
-                set_={name: new.excluded[name] for name in _content},
-                where=condition,
-            ).returning(_row.version)
-            for expect, condition in ((ANY, None), (None, ~_is_live))
-        }
+        query = sa.select(_TABLE).where(has_any_key, _is_live)
+        with self._transaction() as connection:
+            rows = connection.execute(query, {"now": clock.now()}).all()
+        return {(row.folder.decode(), row.name.decode()): _record(row) for row in rows}
 
-    def get(self, key: Key) -> Record | None:
-        with self._begin() as database:
-            row = database.execute(_GET, _at(key)).first()
-        return Record(json.loads(row.value), row.version) if row else None
+    def _scan(self, wanted: ScanRange) -> Iterator[Page]:
+        name = _columns.name
+        whole_range = (
+            sa.select(name, _columns.value, _columns.version)
+            .where(_in_partition(wanted.partition), name >= wanted.start.encode(), _is_live)
+            .order_by(name.desc() if wanted.reverse else name)
+        )
+        if wanted.end is not None:
+            whole_range = whole_range.where(name < wanted.end.encode())
 
-    def scan(self, folder: str) -> Iterator[tuple[str, Record]]:
-        start = ""
-        while True:
-            with self._begin() as database:
-                rows = database.execute(_PAGE, _at((folder, start))).all()
-            for name, value, version in rows:
-                yield name.decode(), Record(json.loads(value), version)
-            if len(rows) < PAGE:
+        remaining = whole_range
+        for size in wanted.page_sizes():
+            with self._transaction() as connection:
+                rows = connection.execute(remaining.limit(size), {"now": clock.now()}).all()
+            yield [(row.name.decode(), _record(row)) for row in rows]
+            if len(rows) < size:
                 return
-            start = rows[-1].name.decode() + "\0"
+            last_name = rows[-1].name
+            remaining = whole_range.where(name < last_name if wanted.reverse else name > last_name)
 
-    def commit(self, key: Key, value: Any, ttl: float, expect: str | None = ANY) -> bool:
-        self._purge()
-        change = {
-            "expect": expect,
-            "new_value": json.dumps(value),
-            "new_version": new_version(),
-            "new_expires_at": clock.now() + ttl,
-        }
-        with self._begin() as database:
-            if not database.execute(self._writes.get(expect, _REPLACE), _at(key) | change).all():
-                return False
-            if value is None:
-                database.execute(_DELETE, _at(key))
-        return True
+    def _commit(self, write: Write, expect: str | None) -> CommitResult:
+        self._purge_if_due()
+        with self._transaction() as connection:
+            if self._write(connection, write, expect):
+                return CommitResult(written=True)
+            return CommitResult(written=False, current=_read(connection, write.key))
 
-    def provision(self) -> bool:
+    def _put_many(self, writes: Sequence[Write]) -> None:
+        self._purge_if_due()
+        with self._transaction() as connection:
+            # All writers lock rows in the same order, so that two of them cannot deadlock.
+            for write in sorted(writes, key=lambda write: write.key):
+                self._write(connection, write, ANY)
+
+    def _provision(self) -> bool:
         return self._database.provision(_TABLE)
 
-    def _purge(self) -> None:
-        if time.monotonic() >= self._purge_at:
-            self._purge_at = time.monotonic() + PURGE_EVERY
-            with self._begin() as database:
-                database.execute(_PURGE, {"now": clock.now()})
+    def _write(self, connection: sa.Connection, write: Write, expect: str | None) -> bool:
+        """Make the write if the row is as expected, and return whether it was."""
+        statement: sa.Executable = _REPLACE_VERSION
+        if expect == ANY:
+            statement = self._upsert
+        elif expect is None:
+            statement = self._insert_if_absent
+        parameters = _key_parameters(write.key) | {
+            "expect": expect,
+            "new_value": write.text or "null",
+            "new_version": write.version,
+            "new_expires_at": write.expires_at,
+        }
+        if not connection.execute(statement, parameters).all():
+            return False
+        # A delete first writes the row too, which checks the expectation and locks the row.
+        if write.text is None:
+            connection.execute(_DELETE, _key_parameters(write.key))
+        return True
 
-    def _begin(self) -> AbstractContextManager[sa.Connection]:
-        return self._database.begin(
-            StoreMissing(f"The database has no table {_TABLE.name}. Run: sqsjobs provision")
+    def _build_upsert(self, only_if: sa.ColumnElement[bool] | None) -> sa.Executable:
+        """Build an insert that replaces an existing row, if that row meets the condition."""
+        insert = sqlite.insert if self._database.is_sqlite else postgresql.insert
+        new_row = insert(_TABLE).values(
+            prefix=sa.bindparam("key_prefix"),
+            folder=sa.bindparam("key_partition"),
+            name=sa.bindparam("key_name"),
+            **_new_content,
         )
+        return new_row.on_conflict_do_update(
+            index_elements=_primary_key,
+            set_={name: new_row.excluded[name] for name in _new_content},
+            where=only_if,
+        ).returning(_columns.version)
+
+    def _purge_if_due(self) -> None:
+        """Delete expired rows now and then, since a database does not do so by itself."""
+        if time.monotonic() < self._next_purge_at:
+            return
+        self._next_purge_at = time.monotonic() + PURGE_INTERVAL_S
+        with self._transaction() as connection:
+            deleted = connection.execute(_PURGE, {"now": clock.now()}).rowcount
+        if deleted >= PURGE_LIMIT:
+            self._next_purge_at = 0.0
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        missing = StoreMissing(f"The database has no table {_TABLE.name}. Run: sqsjobs provision")
+        with self._database.begin(missing) as connection:
+            yield connection
+            guard.stop_if_abandoned()
 
 
-def _at(key: Key) -> dict[str, Any]:
+def _read(connection: sa.Connection, key: Key) -> Record | None:
+    row = connection.execute(_GET, _key_parameters(key)).first()
+    return _record(row) if row else None
+
+
+def _record(row: Any) -> Record:
+    return Record(json.loads(row.value), row.version)
+
+
+def _in_partition(partition: str) -> sa.ColumnElement[bool]:
+    return sa.and_(
+        _columns.prefix == settings.current().prefix, _columns.folder == partition.encode()
+    )
+
+
+def _key_parameters(key: Key) -> dict[str, Any]:
+    partition, name = key
     return {
-        "in_prefix": settings.current().prefix,
-        "in_folder": key[0].encode(),
-        "named": key[1].encode(),
+        "key_prefix": settings.current().prefix,
+        "key_partition": partition.encode(),
+        "key_name": name.encode(),
         "now": clock.now(),
     }

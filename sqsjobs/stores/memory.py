@@ -1,46 +1,59 @@
-"""The store inside this process."""
+"""The `memory` store, whose records live inside this process."""
 
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from sqsjobs._util import clock
-from sqsjobs.stores.base import ANY, Key, Record, Store, new_version
+from sqsjobs.stores.base import ANY, CommitResult, Key, Page, Record, ScanRange, Store, Write
 
 
 class MemoryStore(Store):
+    """A store for tests, and for the connections that keep their queues in this process."""
+
+    can_hang = False
+
     def __init__(self) -> None:
-        # folder -> name -> (JSON, version, expiry)
-        self._folders: defaultdict[str, dict[str, tuple[str, str, float]]] = defaultdict(dict)
+        super().__init__()
+        # The last write to each key, by partition and then by name.
+        self._partitions: defaultdict[str, dict[str, Write]] = defaultdict(dict)
         self._lock = threading.RLock()
 
-    def get(self, key: Key) -> Record | None:
+    def _get(self, key: Key) -> Record | None:
+        partition, name = key
         with self._lock:
-            row = self._live(key)
-        return Record(json.loads(row[0]), row[1]) if row else None
+            write = self._partitions.get(partition, {}).get(name)
+        if write is None or write.text is None or write.expires_at <= clock.now():
+            return None
+        return Record(json.loads(write.text), write.version)
 
-    def scan(self, folder: str) -> Iterator[tuple[str, Record]]:
-        with self._lock:
-            names = sorted(self._folders.get(folder, ()))
-        return ((name, record) for name in names if (record := self.get((folder, name))))
+    def _get_many(self, keys: Sequence[Key]) -> dict[Key, Record]:
+        records = {key: self._get(key) for key in keys}
+        return {key: record for key, record in records.items() if record}
 
-    def commit(self, key: Key, value: Any, ttl: float, expect: str | None = ANY) -> bool:
-        (folder, name), text = key, json.dumps(value)
+    def _scan(self, wanted: ScanRange) -> Iterator[Page]:
         with self._lock:
-            row = self._live(key)
-            if expect not in (ANY, row[1] if row else None):
-                return False
-            if value is None:
-                self._folders[folder].pop(name, None)
+            names = list(self._partitions.get(wanted.partition, ()))
+        for keys in wanted.pages_of_keys(names):
+            yield [(name, record) for (_, name), record in self._get_many(keys).items()]
+
+    def _commit(self, write: Write, expect: str | None) -> CommitResult:
+        partition, name = write.key
+        with self._lock:
+            if expect != ANY:
+                current = self._get(write.key)
+                if expect != (current.version if current else None):
+                    return CommitResult(written=False, current=current)
+            if write.text is None:
+                self._partitions[partition].pop(name, None)
             else:
-                self._folders[folder][name] = text, new_version(), clock.now() + ttl
-        return True
+                self._partitions[partition][name] = write
+        return CommitResult(written=True)
 
-    def provision(self) -> bool:
+    def _put_many(self, writes: Sequence[Write]) -> None:
+        for write in writes:
+            self._commit(write, ANY)
+
+    def _provision(self) -> bool:
         return False
-
-    def _live(self, key: Key) -> tuple[str, str, float] | None:
-        row = self._folders.get(key[0], {}).get(key[1])
-        return row if row and row[2] > clock.now() else None

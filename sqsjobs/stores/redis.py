@@ -1,80 +1,118 @@
-"""The store in Redis: a hash for each record, and for each folder its names sorted by expiry."""
+"""The store in Redis.
+
+Each record is a hash. Each partition is a sorted set of its records' names, scored by when they
+expire so that old names are cheap to remove. That set is not in order of name, so a scan fetches
+all the partition's names, and then only the records that it wants.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
 from math import ceil
-from typing import Any
 from urllib.parse import quote
 
 from sqsjobs import settings
 from sqsjobs._util import clock
 from sqsjobs.connections.redis_client import open_server
-from sqsjobs.stores.base import ANY, Key, Record, Store, new_version
+from sqsjobs.stores.base import CommitResult, Key, Page, Record, ScanRange, Store, Write
 
-PAGE = 500
+# Every script begins with these functions. Its first argument is the time.
+_FUNCTIONS = """
+local now = ARGV[1]
 
-_LIVE = """
-local now = tonumber(ARGV[1])
-local function live(key)
+-- Returns {value, version}, or {} if the record is absent or has expired.
+local function read(key)
   local value, version, expires = unpack(redis.call('HMGET', key, 'value', 'version', 'expires_at'))
-  return version and tonumber(expires) > now and {value, version} or {}
+  return version and tonumber(expires) > tonumber(now) and {value, version} or {}
 end
-"""
-_READ = f"""{_LIVE}
-local found = {{}}
-for i, key in ipairs(KEYS) do found[i] = live(key) end
-return found
-"""
-_COMMIT = f"""{_LIVE}
-local record, folder = unpack(KEYS)
-local version, expect, name, value, expires, ttl = unpack(ARGV, 2)
-if expect ~= 'any' and expect ~= (live(record)[2] or '') then return 0 end
-if value == 'null' then
-  redis.call('DEL', record)
-  redis.call('ZREM', folder, name)
-else
+
+-- Makes the script's nth write. Each write has two keys and five arguments.
+local function write(n)
+  local record, partition = unpack(KEYS, 2 * n - 1, 2 * n)
+  local name, value, version, expires, ttl = unpack(ARGV, 5 * n - 3, 5 * n + 1)
+  if value == '' then
+    redis.call('DEL', record)
+    redis.call('ZREM', partition, name)
+    return
+  end
   redis.call('HSET', record, 'value', value, 'version', version, 'expires_at', expires)
   redis.call('PEXPIRE', record, ttl)
-  redis.call('ZREMRANGEBYSCORE', folder, '-inf', ARGV[1])
-  redis.call('ZADD', folder, expires, name)
-  if redis.call('PTTL', folder) < tonumber(ttl) then redis.call('PEXPIRE', folder, ttl) end
+  redis.call('ZREMRANGEBYSCORE', partition, '-inf', now)
+  redis.call('ZADD', partition, expires, name)
+  if redis.call('PTTL', partition) < tonumber(ttl) then redis.call('PEXPIRE', partition, ttl) end
 end
-return 1
+"""
+_GET_MANY = f"""{_FUNCTIONS}
+local found = {{}}
+for i, key in ipairs(KEYS) do found[i] = read(key) end
+return found
+"""
+_COMMIT = f"""{_FUNCTIONS}
+local expect = ARGV[#ARGV]
+if expect ~= 'any' then
+  local current = read(KEYS[1])
+  if expect ~= (current[2] or '') then return {{0, current}} end
+end
+write(1)
+return {{1, {{}}}}
+"""
+_PUT_MANY = f"""{_FUNCTIONS}
+for n = 1, #KEYS / 2 do write(n) end
 """
 
 
 class RedisStore(Store):
+    """The store for a `redis://` or `rediss://` URL."""
+
     def __init__(self, url: str) -> None:
+        super().__init__()
         self._server = open_server(url)
 
-    def get(self, key: Key) -> Record | None:
-        return self._read([key])[0]
+    def _get(self, key: Key) -> Record | None:
+        return self._get_many([key]).get(key)
 
-    def scan(self, folder: str) -> Iterator[tuple[str, Record]]:
+    def _get_many(self, keys: Sequence[Key]) -> dict[Key, Record]:
+        replies = self._server.run(_GET_MANY, [_record_key(key) for key in keys], [clock.now()])
+        return {key: _record(reply) for key, reply in zip(keys, replies, strict=True) if reply}
+
+    def _scan(self, wanted: ScanRange) -> Iterator[Page]:
         with self._server.client() as client:
-            names = sorted(client.zrange(_folder_key(folder), 0, -1))
-        for start in range(0, len(names), PAGE):
-            page = names[start : start + PAGE]
-            records = self._read([(folder, name) for name in page])
-            yield from ((name, found) for name, found in zip(page, records, strict=True) if found)
+            names = client.zrangebyscore(_partition_key(wanted.partition), clock.now(), "+inf")
+        for keys in wanted.pages_of_keys(names):
+            yield [(name, record) for (_, name), record in self._get_many(keys).items()]
 
-    def commit(self, key: Key, value: Any, ttl: float, expect: str | None = ANY) -> bool:
-        now, keys = clock.now(), [_record_key(key), _folder_key(key[0])]
-        record = key[1], json.dumps(value), now + ttl, ceil(ttl * 1000)
-        return bool(self._server.run(_COMMIT, keys, [now, new_version(), expect or "", *record]))
+    def _commit(self, write: Write, expect: str | None) -> CommitResult:
+        arguments = [clock.now(), *_script_arguments(write), expect or ""]
+        written, current = self._server.run(_COMMIT, _script_keys(write), arguments)
+        return CommitResult(bool(written), _record(current) if current else None)
 
-    def provision(self) -> bool:
-        self._server.refuse_cache("allkeys", "volatile")  # every record has an expiry
+    def _put_many(self, writes: Sequence[Write]) -> None:
+        keys = [key for write in writes for key in _script_keys(write)]
+        arguments = [argument for write in writes for argument in _script_arguments(write)]
+        self._server.run(_PUT_MANY, keys, [clock.now(), *arguments])
+
+    def _provision(self) -> bool:
+        # Every record has an expiry, so the `volatile` policies would evict records too.
+        self._server.check_eviction_policy(refused=("allkeys", "volatile"))
         return False
 
-    def _read(self, keys: Sequence[Key]) -> list[Record | None]:
-        found = self._server.run(_READ, [_record_key(key) for key in keys], [clock.now()])
-        return [Record(json.loads(each[0]), each[1]) if each else None for each in found]
+
+def _script_keys(write: Write) -> list[str]:
+    return [_record_key(write.key), _partition_key(write.key[0])]
 
 
-def _folder_key(folder: str) -> str:
-    return f"sqsjobs:store:{settings.current().prefix}:{quote(folder, safe=':')}"
+def _script_arguments(write: Write) -> list[str | float]:
+    return [write.key[1], write.text or "", write.version, write.expires_at, ceil(write.ttl * 1000)]
+
+
+def _record(reply: list[str]) -> Record:
+    text, version = reply
+    return Record(json.loads(text), version)
+
+
+def _partition_key(partition: str) -> str:
+    return f"sqsjobs:store:{settings.current().prefix}:{quote(partition, safe=':')}"
 
 
 def _record_key(key: Key) -> str:
-    return f"{_folder_key(key[0])}/{key[1]}"
+    partition, name = key
+    return f"{_partition_key(partition)}/{name}"

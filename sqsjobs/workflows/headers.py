@@ -145,7 +145,8 @@ def listed() -> Iterator[str]:
 
 
 def _write(header: Header, expect: str | None) -> bool:
-    return store().commit(_key(header.id), header.model_dump(mode="json"), _ttl(header), expect)
+    value = header.model_dump(mode="json")
+    return store().commit(_key(header.id), value, _ttl(header), expect).written
 
 
 def _ttl(header: Header) -> float:

@@ -74,9 +74,9 @@ def save(name):
     sample = {
         "messages": [json.loads(each.body) for each in waiting if not each.receives],
         "records": [
-            {"key": [folder, key], "value": json.loads(text), "ttl": round(expiry - now)}
-            for folder, records in stores.stand_in._folders.items()
-            for key, (text, _, expiry) in records.items()
+            {"key": each.key, "value": json.loads(each.text), "ttl": round(each.expires_at - now)}
+            for partition in stores.stand_in._partitions.values()
+            for each in partition.values()
         ],
     }
     (FOLDER / name).write_text(json.dumps(sample, indent=1) + "\n")
