@@ -78,4 +78,4 @@ async def show(request: Request) -> Response:
 async def show_workers(request: Request) -> Response:
     page = Page(request)
     workers = await page.read("the workers", heartbeats.workers)
-    return page.render("workers", workers=workers, beat=heartbeats.BEAT)
+    return page.render("workers", workers=workers, beat=heartbeats.INTERVAL_S)

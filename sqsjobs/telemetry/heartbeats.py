@@ -1,20 +1,22 @@
-"""The workers that are alive. Each keeps a store record, which expires soon after it dies."""
+"""The workers that are alive. Each writes a store record, which expires soon after it dies."""
 
-from typing import NamedTuple
+from sqsjobs import stores
+from sqsjobs.stores import keys
+from sqsjobs.stores.records import StoredModel
 
-from sqsjobs import settings, stores
-
-BEAT = 20  # seconds between a worker's writes
-MISSING_AFTER = 3 * BEAT
+INTERVAL_S = keys.HEARTBEAT_TTL // 3
+"""The seconds between a worker's heartbeats. It stays listed if one or two of them are lost."""
 
 _NEEDED_FOR = "The list of workers"
 
 
-class Worker(NamedTuple):
+class Worker(StoredModel):
+    """What a worker reports about itself in each heartbeat."""
+
     host: str
     pid: int
     queues: list[str]
-    status: str  # as its health port gives it
+    status: str  # The same word that its health port gives.
     processes: int
     concurrency: int
     running: int
@@ -24,21 +26,21 @@ class Worker(NamedTuple):
 
     @property
     def slots(self) -> int:
+        """How many jobs the worker can run at once."""
         return self.processes * self.concurrency
 
 
-def sign_in(id: str, worker: Worker) -> None:
-    stores.get(_NEEDED_FOR).put((_folder(), id), worker._asdict(), MISSING_AFTER)
+def write(worker_id: str, worker: Worker) -> None:
+    """Add a worker to the list, or renew its entry."""
+    stores.get(_NEEDED_FOR).put(keys.heartbeat(worker_id), worker.to_stored(), keys.HEARTBEAT_TTL)
 
 
-def sign_out(id: str) -> None:
-    stores.get(_NEEDED_FOR).put((_folder(), id), None, 0)
+def remove(worker_id: str) -> None:
+    """Take a worker that is stopping off the list."""
+    stores.get(_NEEDED_FOR).delete(keys.heartbeat(worker_id))
 
 
 def workers() -> list[Worker]:
-    records = stores.get(_NEEDED_FOR).scan(_folder())
-    return sorted(Worker(*(value[name] for name in Worker._fields)) for _, (value, _) in records)
-
-
-def _folder() -> str:
-    return f"workers:{settings.current().prefix}"
+    """Return the workers that have reported lately, in order of host and process id."""
+    found = Worker.scan(stores.get(_NEEDED_FOR), keys.heartbeat_partition())
+    return sorted((worker for _, worker in found), key=lambda worker: (worker.host, worker.pid))

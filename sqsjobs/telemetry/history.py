@@ -1,91 +1,113 @@
-"""The last day's runs and queue depths: one store record for each minute, shared by all workers.
+"""The last day's runs and queue depths, for the dashboard.
 
-So reading it costs the same however many workers there are.
+All workers add to the same store record for each minute, so reading the history costs the same
+however many workers there are.
 """
 
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqsjobs import connections, settings, stores
+from pydantic import Field
+
+from sqsjobs import connections, stores
 from sqsjobs._util import clock
-from sqsjobs.connections.base import DAY, short_name
+from sqsjobs.connections.base import short_name
 from sqsjobs.errors import SqsJobsError
+from sqsjobs.stores import keys
 from sqsjobs.stores.base import Store
-from sqsjobs.telemetry.metrics import OUTCOMES, RunCounts
+from sqsjobs.stores.records import StoredModel
+from sqsjobs.telemetry.metrics import Row, RunCounts, outcome_totals
 
-KEPT_FOR = DAY + 3600
+LATE_WRITE_MINUTES = 5
+"""How long after an hour has ended a worker with a slow clock may still write to it."""
 
 _NEEDED_FOR = "History"
 
 
+class StoredMinute(StoredModel):
+    """The store record for one minute: rows of `RunCounts`, and the depth of each queue."""
+
+    runs: list[Row] = Field(default_factory=list)
+    waiting: dict[str, int] = Field(default_factory=dict)
+
+
 class Minute(NamedTuple):
-    number: int  # since 1970
-    runs: dict[str, int]  # by outcome
-    waiting: dict[str, int]  # by queue
+    """One minute of history, counted from 1970, with its runs by outcome and its queue depths."""
+
+    number: int
+    runs: dict[str, int]
+    waiting: dict[str, int]
 
 
 class Period(NamedTuple):
+    """The totals for each job over some time, and the minutes that have a record, in order."""
+
     jobs: RunCounts
-    minutes: list[Minute]  # those of which anything is known, in order
+    minutes: list[Minute]
 
 
 def this_minute() -> int:
+    """Return the number of the current minute, counted from 1970."""
     return int(clock.now() // 60)
 
 
-def record(
-    queues: Iterable[str], tally: RunCounts | None = None, empty: Iterable[str] = ()
-) -> None:
-    """Add the runs to this minute, and the depth of each queue that nobody has measured in it."""
-    minute = this_minute()
+def record(queues: Iterable[str], runs: RunCounts | None = None, empty: Iterable[str] = ()) -> None:
+    """Add to the current minute's history.
+
+    Args:
+        queues: The queues whose depth to record, unless another worker has done so this minute.
+        runs: The runs since this worker last called.
+        empty: The queues that are known to be empty, which saves asking for their depth.
+    """
+    # This outlives each attempt at the update, so that no queue is measured twice.
     measured: dict[str, int | None] = dict.fromkeys(map(short_name, empty), 0)
 
-    def add(old: dict[str, Any] | None) -> dict[str, Any]:
-        old = old or {"runs": [], "waiting": {}}
+    def add(minute: StoredMinute | None) -> StoredMinute:
+        minute = minute or StoredMinute()
         for queue in queues:
-            if (name := short_name(queue)) not in old["waiting"] and name not in measured:
-                measured[name] = _depth(queue)
-        waiting = {name: depth for name, depth in measured.items() if depth is not None}
-        runs = RunCounts().absorb(old["runs"] + tally.dump()).dump() if tally else old["runs"]
-        return old | {"runs": runs, "waiting": waiting | old["waiting"]}
+            name = short_name(queue)
+            if name not in minute.waiting and name not in measured:
+                measured[name] = _measure_depth(queue)
+        depths = {name: depth for name, depth in measured.items() if depth is not None}
+        rows = RunCounts.from_rows(minute.runs + runs.to_rows()).to_rows() if runs else minute.runs
+        return minute.replace(runs=rows, waiting=depths | minute.waiting)
 
-    stores.get(_NEEDED_FOR).update((_folder(minute // 60), str(minute)), add, KEPT_FOR)
-
-
-def since(first: int) -> Period:
-    """From that minute until now."""
-    store, now, found = stores.get(_NEEDED_FOR), this_minute(), Period(RunCounts(), [])
-    for hour in range(first // 60, now // 60 + 1):
-        wanted = range(max(first, hour * 60), min(now + 1, hour * 60 + 60))
-        is_over = now > hour * 60 + 65  # even on a worker whose clock is slow
-        read = _read_once if is_over and len(wanted) == 60 else _read
-        part = read(store, _folder(hour), wanted)
-        found.jobs.absorb(part.jobs.dump())
-        found.minutes.extend(part.minutes)
-    return found
+    StoredMinute.update(stores.get(_NEEDED_FOR), keys.history(this_minute()), add, keys.HISTORY_TTL)
 
 
-def _read(store: Store, folder: str, wanted: range) -> Period:
-    found = Period(RunCounts(), [])
-    for name, (value, _) in store.scan(folder):
+def since(first_minute: int) -> Period:
+    """Return the history from that minute until now."""
+    store = stores.get(_NEEDED_FOR)
+    now = this_minute()
+    period = Period(RunCounts(), [])
+    for hour in range(first_minute // 60, now // 60 + 1):
+        hour_start = hour * 60
+        hour_end = hour_start + 60
+        wanted = range(max(first_minute, hour_start), min(now + 1, hour_end))
+        is_final = now > hour_end + LATE_WRITE_MINUTES
+        read = _read_hour_cached if is_final and len(wanted) == 60 else _read_hour
+        part = read(store, keys.history_partition(hour), wanted)
+        period.jobs.add_rows(part.jobs.to_rows())
+        period.minutes.extend(part.minutes)
+    return period
+
+
+def _read_hour(store: Store, partition: str, wanted: range) -> Period:
+    period = Period(RunCounts(), [])
+    for name, minute in StoredMinute.scan(store, partition):
         if int(name) in wanted:
-            found.jobs.absorb(rows := value["runs"])
-            counts = map(sum, zip(*(row[2] for row in rows), strict=False))
-            runs = dict(zip(OUTCOMES, counts, strict=False))
-            found.minutes.append(Minute(int(name), runs, value["waiting"]))
-    return found
+            period.jobs.add_rows(minute.runs)
+            period.minutes.append(Minute(int(name), outcome_totals(minute.runs), minute.waiting))
+    return period
 
 
-_read_once = lru_cache(maxsize=24)(_read)
+_read_hour_cached = lru_cache(maxsize=24)(_read_hour)
 
 
-def _folder(hour: int) -> str:
-    return f"history:{settings.current().prefix}:{hour}"
-
-
-def _depth(queue: str) -> int | None:
-    with suppress(SqsJobsError):  # the runs are worth keeping without it
+def _measure_depth(queue: str) -> int | None:
+    try:
         return connections.get().describe(queue).visible
-    return None
+    except SqsJobsError:
+        # The runs are still worth recording without this queue's depth.
+        return None

@@ -42,7 +42,9 @@ async def heartbeat(worker: Supervisor) -> None:
         while True:
             await asyncio.sleep(due - time.monotonic())
             await heart.beat(alive=True)
-            pause = NO_STORE_PAUSE if isinstance(heart.trouble, StoreMissing) else heartbeats.BEAT
+            pause = (
+                NO_STORE_PAUSE if isinstance(heart.trouble, StoreMissing) else heartbeats.INTERVAL_S
+            )
             due = max(due + pause, time.monotonic())
     finally:
         if not heart.trouble:
@@ -74,9 +76,9 @@ class _Heart:
     def _write(self, state: heartbeats.Worker | None, runs: RunCounts) -> None:
         with self._writing:
             if state:
-                heartbeats.sign_in(self._id, state)
+                heartbeats.write(self._id, state)
             else:
-                heartbeats.sign_out(self._id)
+                heartbeats.remove(self._id)
             history.record(self._worker.config.queues, runs, self._worker.intake.known_empty())
 
     def _state(self) -> heartbeats.Worker:

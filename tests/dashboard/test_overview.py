@@ -26,11 +26,11 @@ def test_history_is_summed_over_the_chosen_span(stored_site, visitor):
     clock.offset = 60 - clock.now() % 60 - 600 * 60
     for minutes_later, runs, seconds in [(0, 1000, 60), (540, 100, 2), (59, 10, 0.2)]:
         clock.offset += minutes_later * 60
-        tally = RunCounts()
+        counts = RunCounts()
         for _ in range(runs):
-            tally.count("default", ("shop.Order", "done", seconds, 1))
+            counts.count("default", ("shop.Order", "done", seconds, 1))
         dispatch_many([Scripted()] * (runs // 10))
-        history.record(["default"], tally)
+        history.record(["default"], counts)
         stored_site.sqs.call("PurgeQueue", "default")
     clock.offset += 60
     text = visitor.see("/")
@@ -42,6 +42,15 @@ def test_history_is_summed_over_the_chosen_span(stored_site, visitor):
     assert "1,110 in 24 hours" in text and "default peak 100 0" in text
     assert re.findall(r"Done: ([\d,]+)", text) == ["1,000", "100", "10"]
     assert "in 30 minutes" in visitor.see("/", last="for ever")
+
+
+def test_skipped_and_cancelled_runs_are_in_the_chart(stored_site, visitor):
+    counts = RunCounts()
+    for outcome in ("skipped", "skipped", "cancelled"):
+        counts.count("default", ("shop.Order", outcome, 0, 1))
+    history.record([], counts)
+    text = visitor.see("/")
+    assert "Failed Skipped Cancelled" in text and "Skipped: 2 Cancelled: 1" in text
 
 
 def test_pause_and_resume_are_the_commands_own(stored_site, visitor):

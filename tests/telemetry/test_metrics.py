@@ -12,12 +12,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sqsjobs import dispatch_many, settings, stores
 from sqsjobs._util import clock
-from sqsjobs.telemetry import heartbeats, history, metrics, prometheus
-from sqsjobs.telemetry.metrics import RunCounts, Times
+from sqsjobs.telemetry import emf, heartbeats, history, metrics, prometheus
+from sqsjobs.telemetry.metrics import Histogram, RunCounts
 from tests.support.app import Eager, Scripted
 from tests.support.site import ROOT, free_port
 
 SCRIPTED = "tests.support.app.Scripted"
+NO_RUNS = dict.fromkeys(metrics.OUTCOMES, 0)
 
 
 def samples(text, name, **labels):
@@ -55,7 +56,7 @@ def test_metrics_add_up_over_the_job_processes(site):
     outcomes = [
         total(text, "runs_total", outcome=name, queue="default") for name in metrics.OUTCOMES
     ]
-    assert outcomes == [11, 1, 1, 1] and total(text, "slots") == 4
+    assert outcomes == [11, 1, 1, 1, 0, 0] and total(text, "slots") == 4
     assert total(text, "run_seconds_bucket", job_name=SCRIPTED, le="0.05") <= 1
     assert total(text, "run_seconds_bucket", job_name=SCRIPTED, le="+Inf") == 11
     assert total(text, "run_seconds_sum") >= 0.6 and total(text, "wait_seconds_count") == 14
@@ -74,14 +75,14 @@ def test_any_job_name_is_a_valid_label_and_their_number_is_bounded():
 def test_a_quantile_is_in_the_right_bucket_however_the_times_were_split(seed):
     chance = random.Random(seed)
     seconds = sorted(chance.lognormvariate(seed - 9, 1) for _ in range(200))
-    parts = [Times() for _ in range(3)]
+    parts = [Histogram() for _ in range(3)]
     for each in seconds:
         chance.choice(parts).add(each)
-    merged = Times()
+    merged = Histogram()
     for part in parts:
-        merged.absorb(*json.loads(json.dumps(part.dump())))
-    low = max(bound for bound in (0, *metrics.BOUNDS) if bound < seconds[189])
-    high = min(bound for bound in (*metrics.BOUNDS, merged.longest) if bound >= seconds[189])
+        merged.add_stored(json.loads(json.dumps(part.to_stored())))
+    low = max(bound for bound in (0, *metrics.BUCKET_BOUNDS) if bound < seconds[189])
+    high = min(bound for bound in (*metrics.BUCKET_BOUNDS, merged.longest) if bound >= seconds[189])
     assert low <= merged.quantile(0.95) <= min(high, merged.longest)
     assert merged.mean == pytest.approx(sum(seconds) / 200, abs=1e-6)
 
@@ -100,7 +101,7 @@ def test_workers_list_themselves_and_share_one_history(stored_site):
         worker.signal()
     assert (first.wait(), second.wait(), heartbeats.workers()) == (0, 0, [])
     outcomes = recorded()["default", SCRIPTED].outcomes
-    assert outcomes == {"done": 200, "released": 0, "retry": 0, "failed": 1}
+    assert outcomes == NO_RUNS | {"done": 200, "failed": 1}
 
 
 def test_a_killed_worker_leaves_the_list_within_a_minute(stored_site):
@@ -157,26 +158,55 @@ def test_an_hour_that_is_over_is_read_once_and_counted_once(monkeypatch):
     for _ in range(4 * 60 + 10):
         history.record([], runs)
         clock.offset += 60
-    store, folders = stores.get(""), []
+    store, scanned = stores.get(""), []
     scan = store.scan
-    monkeypatch.setattr(store, "scan", lambda folder: folders.append(folder) or scan(folder))
+    monkeypatch.setattr(store, "scan", lambda name: scanned.append(name) or scan(name))
     for _ in range(2):
         jobs, minutes = history.since(first)
         assert jobs["default", "Job"].runs == len(minutes) == 3 * 60 + 40
-    assert len(folders) == 5 + 2  # the first and last hours are only partly wanted
+    assert len(scanned) == 5 + 2  # the first and last hours are only partly wanted
+
+
+def load_sample(name):
+    sample = json.loads((ROOT / "tests/formats/telemetry" / name).read_text())
+    settings.configure(store="memory")
+    clock.offset += sample["written_at"] - clock.now()
+    for record in sample["records"]:
+        stores.get("").put(tuple(record["key"]), record["value"], 60)
+    return sample["records"]
+
+
+def test_new_outcomes_are_stored_after_the_four_that_the_first_release_reads():
+    old_minute = load_sample("v1.json")[1]
+    runs = RunCounts()
+    for outcome in ("skipped", "skipped", "cancelled"):
+        runs.count("default", ("shop.Refund", outcome, 0, 1))
+    history.record([], runs)
+    written = stores.get("").read(tuple(old_minute["key"]))
+
+    [new_minute] = load_sample("v2.json")
+    assert written == new_minute["value"]
+    [minute] = history.since(history.this_minute()).minutes
+    assert minute.runs == NO_RUNS | {"done": 3, "retry": 1, "skipped": 2, "cancelled": 1}
+
+
+def test_every_outcome_is_exported():
+    counts = RunCounts()
+    for outcome in metrics.OUTCOMES:
+        counts.count("default", ("Job", outcome, 0, 0))
+    text = prometheus.render(counts, running=0, slots=1)
+    assert total(text, "runs_total", outcome="skipped") == 1
+    assert total(text, "runs_total", outcome="cancelled") == 1
+    assert tuple(emf.METRIC_NAMES) == metrics.OUTCOMES
 
 
 def test_records_of_the_first_release_open():
-    sample = json.loads((ROOT / "tests/formats/telemetry/v1.json").read_text())
-    settings.configure(store="memory")
-    clock.offset = sample["written_at"] - clock.now()
-    for record in sample["records"]:
-        stores.get("").put(tuple(record["key"]), record["value"], 60)
+    load_sample("v1.json")
     [worker], (jobs, [minute]) = heartbeats.workers(), history.since(history.this_minute())
     assert (worker.queues, worker.slots, worker.status) == (["default"], 4, "ready")
     assert minute.waiting == {"default": 7}
     series = jobs["default", "shop.ChargeCard"]
-    assert series.outcomes == minute.runs == {"done": 3, "released": 0, "retry": 1, "failed": 0}
+    assert series.outcomes == minute.runs == NO_RUNS | {"done": 3, "retry": 1}
     assert (series.ran.mean, series.ran.longest, series.waited.mean) == (0.5, 1.4, 2)
     assert 1 < series.ran.quantile(0.95) <= 1.4
 
