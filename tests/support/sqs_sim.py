@@ -2,6 +2,7 @@
 """A fast, strict SQS stand-in on loopback, for benchmarks and fault drills. Standard library only.
 
     python sqs_sim.py --port 9324 --latency-ms 10      # --port 0 picks one; the URL is printed
+    python sqs_sim.py --rough                          # or only some: --rough sparse settle_s=0.2
     export AWS_ENDPOINT_URL=http://127.0.0.1:9324      # or AWS_ENDPOINT_URL_SQS
 
 It speaks SQS's JSON protocol, checks no signature, and enforces the limits that SQS documents
@@ -22,6 +23,16 @@ Control, as plain HTTP with JSON bodies:
                        duplicate_rate  share of standard-queue sends stored twice
                        down            true: drop every connection
                        deny            actions to refuse, as "SendMessage" or "SendMessage:QUEUE"
+                     and the rough behaviour that SQS documents without saying how often it happens:
+                       rough           true sets all that follow to our own rates; false turns them
+                                       off. Any that the same request names keep the value given
+                       sparse          the most messages that one receive gives, on a standard queue
+                                       with fewer than 1,000
+                       false_empty_rate share of receives that wait 1 s or less and find nothing
+                       count_lag_s     the age of the counts in GetQueueAttributes
+                       settle_s        how long a new queue, or a changed attribute, takes to show
+                       fifo_calls      calls a second for each action on a FIFO queue, unless it is
+                                       in high-throughput mode
     POST /_expire    end every delay and lease now
     POST /_peek      {"queue": NAME}: its messages, without receiving them
 """
@@ -52,6 +63,8 @@ MAX_DELAY = 900
 MAX_LEASE = 43_200
 DEDUP_WINDOW = 300
 BILLING_CHUNK = 65_536
+SPARSE_BELOW = 1_000
+ROUGH = {"sparse": 3, "false_empty_rate": 0.02, "count_lag_s": 5, "settle_s": 1, "fifo_calls": 300}
 FORBIDDEN_TEXT = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 QUEUE_NAME = re.compile(r"[A-Za-z0-9_-]+(\.fifo)?")
 ENTRY_ID = re.compile(r"[A-Za-z0-9_-]{1,80}")
@@ -118,6 +131,11 @@ class Queue:
     seen: dict[str, tuple[float, str]] = field(default_factory=dict)
     waiters: deque[asyncio.Future[None]] = field(default_factory=deque)
     turns: itertools.count[int] = field(default_factory=lambda: itertools.count(1))
+    created_at: float = field(default_factory=time.time)
+    changed_at: float = 0.0
+    old_settings: dict[str, str] = field(default_factory=dict)
+    depths: deque[tuple[float, dict[str, int]]] = field(default_factory=lambda: deque(maxlen=600))
+    quota: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def fifo(self) -> bool:
@@ -199,6 +217,11 @@ class Queue:
             "delayed": len(hidden) - in_flight,
         }
 
+    def deduplication_key(self, group: str, deduplication_id: str) -> str:
+        if self.settings.get("DeduplicationScope") == "messageGroup":
+            return f"{group} {deduplication_id}"
+        return deduplication_id
+
 
 class Sqs:
     """The service: one method for each action, named as the action is."""
@@ -221,9 +244,39 @@ class Sqs:
 
     def queue(self, request: Json) -> Queue:
         name = request.get("QueueName") or request.get("QueueUrl", "").rsplit("/", 1)[-1]
-        if name not in self.queues:
+        if name not in self.queues or self.is_settling(self.queues[name].created_at):
             raise SqsError("QueueDoesNotExist", "The specified queue does not exist.")
         return self.queues[name]
+
+    def is_settling(self, since: float) -> bool:
+        return time.time() - since < self.config.get("settle_s", 0)
+
+    def reported_depth(self, queue: Queue) -> dict[str, int]:
+        lag = self.config.get("count_lag_s")
+        if not lag:
+            return queue.depth()
+        old = (depth for at, depth in reversed(queue.depths) if at <= time.time() - lag)
+        return next(old, {"visible": 0, "in_flight": 0, "delayed": 0})
+
+    async def sample_depths(self) -> None:
+        while True:
+            await asyncio.sleep(0.5)
+            for queue in self.queues.values() if self.config.get("count_lag_s") else ():
+                queue.depths.append((time.time(), queue.depth()))
+
+    def spend_quota(self, name: str, action: str) -> None:
+        """Throttle a FIFO queue's calls, with a token bucket for each kind of action."""
+        queue, rate = self.queues.get(name), self.config.get("fifo_calls")
+        if not (rate and queue and queue.fifo and "Message" in action):
+            return
+        if queue.settings.get("FifoThroughputLimit") == "perMessageGroupId":
+            return
+        kind, now = action.removesuffix("Batch"), time.time()
+        left, at = queue.quota.get(kind, (rate, now))
+        left = min(left + (now - at) * rate, rate)
+        queue.quota[kind] = left - (left >= 1), now
+        if left < 1:
+            raise SqsError("RequestThrottled", "Request is throttled.", 403)
 
     def arn(self, queue: Queue) -> str:
         return f"arn:aws:sqs:{self.region}:{ACCOUNT}:{queue.name}"
@@ -239,6 +292,9 @@ class Sqs:
         target, _ = self.redrive(settings)
         if settings.get("RedrivePolicy") and not (target and target.fifo == name.endswith(".fifo")):
             raise SqsError("InvalidParameterValue", "No dead-letter queue of this queue's type.")
+        limit_is_per_group = settings.get("FifoThroughputLimit") == "perMessageGroupId"
+        if limit_is_per_group and settings.get("DeduplicationScope") != "messageGroup":
+            raise SqsError("InvalidAttributeValue", "perMessageGroupId needs messageGroup.")
 
     def CreateQueue(self, request: Json) -> Json:
         name, settings = request["QueueName"], request.get("Attributes", {})
@@ -299,14 +355,16 @@ class Sqs:
 
     def SetQueueAttributes(self, request: Json) -> Json:
         queue = self.queue(request)
-        self.check_settings(queue.name, request["Attributes"])
+        self.check_settings(queue.name, queue.settings | request["Attributes"])
+        queue.changed_at, queue.old_settings = time.time(), dict(queue.settings)
         queue.settings.update(request["Attributes"])
         return {}
 
     def GetQueueAttributes(self, request: Json) -> Json:
         queue, names = self.queue(request), request.get("AttributeNames", [])
-        depth = queue.depth()
-        known = queue.settings | {
+        depth = self.reported_depth(queue)
+        settings = queue.old_settings if self.is_settling(queue.changed_at) else queue.settings
+        known = settings | {
             "QueueArn": self.arn(queue),
             "ApproximateNumberOfMessages": str(depth["visible"]),
             "ApproximateNumberOfMessagesNotVisible": str(depth["in_flight"]),
@@ -341,6 +399,10 @@ class Sqs:
         lease = request.get("VisibilityTimeout", queue.settings["VisibilityTimeout"])
         lease = bounded("VisibilityTimeout", lease, 0, MAX_LEASE)
         deadline = time.time() + bounded("WaitTimeSeconds", wait, 0, 20)
+        if int(wait) <= 1 and self.happens("false_empty_rate"):
+            await asyncio.sleep(int(wait))
+            self.counts["empty_receives"] += 1
+            return {}
         while not (messages := self.take(queue, limit, lease)) and time.time() < deadline:
             waiter = asyncio.get_running_loop().create_future()
             queue.waiters.append(waiter)
@@ -409,11 +471,11 @@ class Sqs:
                 raise SqsError("InvalidParameterValue", "FIFO needs a dedup id and no delay.")
             system["MessageDeduplicationId"] = dedup
             reply["SequenceNumber"] = system["SequenceNumber"] = str(next(self.sequence))
-            sent_at, first_id = queue.seen.get(dedup, (0.0, ""))
+            sent_at, first_id = queue.seen.get(queue.deduplication_key(group, dedup), (0.0, ""))
             if now - sent_at < DEDUP_WINDOW:
                 self.counts["deduplicated"] += 1
                 return reply | {"MessageId": first_id}
-            queue.seen[dedup] = now, reply["MessageId"]
+            queue.seen[queue.deduplication_key(group, dedup)] = now, reply["MessageId"]
         elif dedup:
             raise SqsError("InvalidParameterValue", "Only FIFO queues take a dedup id.")
         queue.add(Message(reply["MessageId"], body, md5, attributes, system), delay)
@@ -426,6 +488,8 @@ class Sqs:
         now = time.time()
         queue.run_timers(now)
         dead_letters, max_receives = self.redrive(queue.settings)
+        if self.config.get("sparse") and not queue.fifo and len(queue.messages) < SPARSE_BELOW:
+            limit = min(limit, self.random.randint(1, self.config["sparse"]))
         taken: list[Message] = []
         while not taken and (candidates := queue.candidates(limit)):
             for message in candidates:
@@ -507,7 +571,11 @@ class Sqs:
             request = json.loads(body or b"{}")
             queue = request.get("QueueName") or request.get("QueueUrl", "").rsplit("/", 1)[-1]
             if {action, f"{action}:{queue}"} & set(self.config.get("deny", [])):
+                if action == "GetQueueUrl":  # SQS does not say whether the queue exists
+                    text = "The specified queue does not exist or you do not have access to it."
+                    raise SqsError("QueueDoesNotExist", text)
                 raise SqsError("AccessDenied", f"Not authorized to perform sqs:{action}.", 403)
+            self.spend_quota(queue, action)
             if self.happens("error_rate"):
                 raise SqsError("InternalError", "Injected failure.", 500)
             if not action[:1].isupper() or not hasattr(self, action):
@@ -527,6 +595,8 @@ class Sqs:
 
     def control(self, path: str, request: Json) -> Any:
         if path == "/_config":
+            if "rough" in request:
+                self.config.update(ROUGH if request.pop("rough") else dict.fromkeys(ROUGH, 0))
             self.config.update(request)
         elif path == "/_reset":
             self.reset()
@@ -584,18 +654,29 @@ class Sqs:
             writer.close()
 
 
+def rough_setting(text: str) -> tuple[str, float]:
+    """One of `--rough`'s arguments: NAME for our own rate, or NAME=VALUE."""
+    name, _, value = text.partition("=")
+    if name not in ROUGH:
+        raise argparse.ArgumentTypeError(f"{name!r} is none of {', '.join(ROUGH)}")
+    return name, json.loads(value) if value else ROUGH[name]
+
+
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--port", type=int, default=9324)
     parser.add_argument("--latency-ms", type=float, default=0)
     parser.add_argument("--region", default="us-east-1")
+    parser.add_argument("--rough", nargs="*", type=rough_setting, metavar="NAME[=VALUE]")
     options = parser.parse_args()
     sqs = Sqs("", options.region)
     sqs.config["latency_ms"] = options.latency_ms
+    if options.rough is not None:
+        sqs.config.update(options.rough or ROUGH)
     server = await asyncio.start_server(sqs.connection, "127.0.0.1", options.port, backlog=1024)
     sqs.endpoint = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
     print(sqs.endpoint, flush=True)
-    await server.serve_forever()
+    await asyncio.gather(server.serve_forever(), sqs.sample_depths())
 
 
 if __name__ == "__main__":

@@ -30,9 +30,18 @@ def until(condition, timeout=30, what=""):
 
 
 class StandIn:
-    def __init__(self, latency_ms=0):
+    """`rough` is true for all of SQS's rough behaviour, or a dict like `{"sparse": 2}` for some.
+
+    `configure(rough=True)` and `configure(settle_s=0)` change it while the server runs.
+    """
+
+    def __init__(self, latency_ms=0, rough=False):
         script = Path(__file__).with_name("sqs_sim.py")
         command = [sys.executable, "-S", script, "--port", "0", "--latency-ms", str(latency_ms)]
+        if rough is True:
+            command.append("--rough")
+        elif rough:
+            command += ["--rough", *(f"{name}={value}" for name, value in rough.items())]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         self.url = self.process.stdout.readline().strip()
 
