@@ -68,7 +68,15 @@ FEATURES: list[tuple[str, str, Callable[[Options], object] | None]] = [
     ("debounce", "sqsjobs.workflows.debounce:Debounce", attrgetter("debounce")),
 ]
 
-connections.BACKENDS["sync"] = "sqsjobs.core.execute.inline:InlineConnection"
+
+def _open_sync_connection() -> connections.base.Connection:
+    from sqsjobs.core.execute.inline import InlineConnection
+
+    return InlineConnection()
+
+
+# This connection runs jobs, so it is part of the core, which `connections` may not import.
+connections.register("sync", _open_sync_connection)
 
 
 def __dir__() -> list[str]:

@@ -1,138 +1,102 @@
-"""boto3 clients, and their errors in our words."""
+"""boto3 clients, built once for each process and configuration."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import boto3
 import botocore.session
-from botocore import exceptions, xform_name
+from botocore import xform_name
 from botocore.config import Config
-from botocore.httpsession import get_cert_path
-from botocore.utils import get_environ_proxies
 
 from sqsjobs import settings
 from sqsjobs._util.process_cache import once_per_configuration
-from sqsjobs.errors import (
-    AccessDenied,
-    ConfigurationError,
-    QueueNotFound,
-    ServiceError,
-    SqsJobsError,
-    Unavailable,
-)
+from sqsjobs.aws.errors import translated
+from sqsjobs.errors import ConfigurationError
 
-_BUSY = ("Throttl", "LimitExceeded", "OverLimit", "SlowDown", "ThroughputExceeded")
-_PASSING = (*_BUSY, "Timeout", "TransactionInProgress", "ConditionalRequestConflict")
-_CREDENTIALS = ("ExpiredToken", "RequestExpired", "InvalidClientTokenId", "UnrecognizedClient")
-_SIGNATURE = ("SignatureDoesNotMatch", "InvalidSignature", "InvalidSecurity", "InvalidAccessKeyId")
+READ_TIMEOUT_S = 10
 
 
-def client(service: str, region: str | None = None, *, read_timeout: int = 10) -> Any:
-    return _client(service, region, read_timeout)
+class Sessions(NamedTuple):
+    """A boto3 session and the botocore session inside it, which boto3 does not expose."""
+
+    boto3: boto3.Session
+    botocore: botocore.session.Session
 
 
-class Access(NamedTuple):
-    """How a client reaches its service, for calls that go round the client."""
+def client(service: str, region: str | None = None, *, read_timeout: int = READ_TIMEOUT_S) -> Any:
+    """Return the shared boto3 client for a service. It is safe to use from any thread.
 
-    endpoint: str
-    region: str
-    credentials: Any
-    proxy: str | None
-    ca_bundle: str
+    Call this inside `errors.translated`, because building a client can raise botocore's errors.
+
+    Args:
+        service: boto3's name for the service, such as `sqs`.
+        region: The region, or None for the configured one.
+        read_timeout: How many seconds to wait for a reply.
+
+    Raises:
+        ConfigurationError: The endpoint or the region is malformed.
+    """
+    return _build_client(service, region, read_timeout)
 
 
-def access(service: str, region: str | None) -> Access:
-    meta, session = client(service, region).meta, _session()[1]
-    proxy = get_environ_proxies(meta.endpoint_url).get(meta.endpoint_url.partition(":")[0])
-    ca_bundle = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
-    return Access(
-        endpoint=meta.endpoint_url,
-        region=meta.region_name,
-        credentials=session.get_credentials(),
-        proxy=proxy if not proxy or "://" in proxy else f"http://{proxy}",
-        ca_bundle=ca_bundle or str(get_cert_path(True)),
-    )
+def call(
+    service: str,
+    action: str,
+    request: dict[str, Any],
+    *,
+    resource: str,
+    region: str | None = None,
+    read_timeout: int = READ_TIMEOUT_S,
+) -> dict[str, Any]:
+    """Make one API call and return its reply.
+
+    Args:
+        service: boto3's name for the service.
+        action: The API's name for the call.
+        request: The call's parameters.
+        resource: What the call acts on, for error messages.
+        region: The region, or None for the configured one.
+        read_timeout: How many seconds to wait for the reply.
+
+    Raises:
+        ServiceError: AWS refused the call or did not answer.
+        ConfigurationError: There are no credentials, or there is no region.
+
+    Example:
+        call("sqs", "GetQueueUrl", {"QueueName": "mail"}, resource="mail")
+    """
+    # A batch call has no IAM action of its own. It needs that of the single call.
+    with translated(f"{service}:{action.removesuffix('Batch')}", resource):
+        method = getattr(client(service, region, read_timeout=read_timeout), method_name(action))
+        reply: dict[str, Any] = method(**request)
+    return reply
 
 
 def method_name(action: str) -> str:
+    """Return boto3's name for an API action: `send_message` for `SendMessage`."""
     return xform_name(action)
 
 
 @once_per_configuration
-def _session() -> tuple[boto3.Session, botocore.session.Session]:
-    core = botocore.session.get_session()
-    return boto3.Session(botocore_session=core), core
+def sessions() -> Sessions:
+    """Return the sessions from which all clients take their credentials and settings."""
+    botocore_session = botocore.session.get_session()
+    return Sessions(boto3.Session(botocore_session=botocore_session), botocore_session)
 
 
 @once_per_configuration
-def _client(service: Any, region: str | None, read_timeout: int) -> Any:
+def _build_client(service: Any, region: str | None, read_timeout: int) -> Any:
     config = Config(
         connect_timeout=5,
         read_timeout=read_timeout,
         max_pool_connections=64,
         tcp_keepalive=True,
         parameter_validation=False,
-        user_agent="sqsjobs",  # the usual one is put together anew for each call
+        # botocore builds its default user agent again for every call, which costs CPU time.
+        user_agent="sqsjobs",
         retries={"mode": "standard", "total_max_attempts": 3},
     )
     endpoint = settings.current().endpoint_url or None
     try:
-        return _session()[0].client(service, region, endpoint_url=endpoint, config=config)
+        return sessions().boto3.client(service, region, endpoint_url=endpoint, config=config)
     except ValueError as error:
         raise ConfigurationError(f"{error}. Check AWS_ENDPOINT_URL and the region.") from None
-
-
-@contextmanager
-def translated(action: str, subject: str) -> Iterator[None]:
-    """Raise botocore's errors as ours. `action` is the IAM action, like `sqs:SendMessage`."""
-    try:
-        yield
-    except exceptions.ClientError as error:
-        details, status = error.response["Error"], error.response["ResponseMetadata"]
-        passing = status.get("HTTPStatusCode", 0) >= 500
-        code, text = details.get("Code", ""), details.get("Message", "")
-        raise refusal(action, subject, code, text, passing) from None
-    except exceptions.BotoCoreError as error:
-        raise _unanswered(action, subject, error) from None
-    except RuntimeError as error:
-        if "credentials are still expired" not in str(error):  # botocore has no class for this
-            raise
-        raise Unavailable(f"{action} on {subject} failed: {error} Renew them.") from None
-
-
-def refusal(action: str, subject: str, code: str, text: str, passing: bool) -> ServiceError:
-    if "NonExistentQueue" in code or code == "QueueDoesNotExist":
-        return QueueNotFound(f"The queue {subject} does not exist.")
-    if code.startswith("AccessDenied") or code == "403":
-        return AccessDenied(f"AWS denied {action} on {subject}. Allow it in this role's policy.")
-    if code.lower().startswith(("kms.accessdenied", "kmsaccessdenied")):
-        return AccessDenied(
-            f"AWS denied the use of the KMS key of {subject}. "
-            "Allow kms:Decrypt and kms:GenerateDataKey on it in this role's policy."
-        )
-    said = f"{action} on {subject} failed: {code}: {text}"
-    if code.startswith(_CREDENTIALS + _SIGNATURE):
-        return Unavailable(f"{said} Check or renew the AWS credentials.")
-    if passing or any(word in code for word in _PASSING):
-        return Unavailable(said)
-    return ServiceError(said)
-
-
-def _unanswered(action: str, subject: str, error: exceptions.BotoCoreError) -> SqsJobsError:
-    if isinstance(error, exceptions.NoRegionError):
-        return ConfigurationError(
-            "No AWS region is set. Export AWS_DEFAULT_REGION (boto3 does not read .env), "
-            "or run `sqsjobs dev` to work without AWS."
-        )
-    if isinstance(error, exceptions.NoCredentialsError | exceptions.PartialCredentialsError):
-        return ConfigurationError(
-            "No AWS credentials were found. Export AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
-            "AWS_SECRET_ACCESS_KEY, or run `sqsjobs dev` to work without AWS."
-        )
-    if isinstance(error, exceptions.ProfileNotFound | exceptions.ConfigParseError):
-        return ConfigurationError(f"{error}. Check AWS_PROFILE and ~/.aws/config.")
-    return Unavailable(
-        f"{action} on {subject} got no answer: {error}. Check the network and the endpoint."
-    )

@@ -1,4 +1,7 @@
-"""The Lambda functions that a queue feeds, as far as their settings bear on jobs."""
+"""Reading the settings of Lambda functions that affect jobs, for `sqsjobs doctor`.
+
+Each function that calls AWS raises `ServiceError` if Lambda refuses or does not answer.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,36 +10,40 @@ from sqsjobs.aws import clients
 
 
 class Trigger(NamedTuple):
-    """An event source mapping."""
+    """An event source mapping, which has Lambda call a function with a queue's messages."""
 
     id: str
-    function: str  # its ARN
-    reports_failures: bool
-    filters: bool
+    function_arn: str
+    reports_failures: bool  # Whether it has ReportBatchItemFailures.
+    has_filters: bool
     batch_size: int
-    window: int
+    batching_window: int  # In seconds.
     max_concurrency: int | None
 
 
 class Function(NamedTuple):
+    """A Lambda function."""
+
     arn: str
     name: str
     timeout: int
-    partial_batch: str | None  # SQSJOBS_PARTIAL_BATCH; the other variables may be secret
+    # The value of SQSJOBS_PARTIAL_BATCH. The other variables are not kept, as they may be secret.
+    partial_batch: str | None
 
 
 def triggers(queue_arn: str) -> Iterator[Trigger]:
+    """Yield each event source mapping that reads from a queue."""
     request = {"EventSourceArn": queue_arn}
     while True:
         page = _call("ListEventSourceMappings", queue_arn, **request)
         for mapping in page.get("EventSourceMappings", ()):
             yield Trigger(
                 id=mapping["UUID"],
-                function=mapping["FunctionArn"],
+                function_arn=mapping["FunctionArn"],
                 reports_failures=bool(mapping.get("FunctionResponseTypes")),
-                filters=bool(mapping.get("FilterCriteria", {}).get("Filters")),
+                has_filters=bool(mapping.get("FilterCriteria", {}).get("Filters")),
                 batch_size=mapping["BatchSize"],
-                window=mapping.get("MaximumBatchingWindowInSeconds", 0),
+                batching_window=mapping.get("MaximumBatchingWindowInSeconds", 0),
                 max_concurrency=mapping.get("ScalingConfig", {}).get("MaximumConcurrency"),
             )
         if not page.get("NextMarker"):
@@ -45,30 +52,30 @@ def triggers(queue_arn: str) -> Iterator[Trigger]:
 
 
 def function(arn: str) -> Function:
-    found = _call("GetFunctionConfiguration", arn, FunctionName=arn)
-    partial_batch = found.get("Environment", {}).get("Variables", {}).get("SQSJOBS_PARTIAL_BATCH")
-    return Function(arn, found["FunctionName"], found["Timeout"], partial_batch)
-
-
-# These two belong to no version or alias, and so go by the bare name.
+    """Return the settings of the function, version or alias that has this ARN."""
+    reply = _call("GetFunctionConfiguration", arn, FunctionName=arn)
+    variables = reply.get("Environment", {}).get("Variables", {})
+    partial_batch = variables.get("SQSJOBS_PARTIAL_BATCH")
+    return Function(arn, reply["FunctionName"], reply["Timeout"], partial_batch)
 
 
 def allows_recursion(function: Function) -> bool:
-    found = _call("GetFunctionRecursionConfig", function.arn, FunctionName=function.name)
-    return bool(found.get("RecursiveLoop") == "Allow")
+    """Return whether recursive loop detection is off for the function."""
+    # The setting belongs to the whole function, and the ARN may name a version or an alias.
+    reply = _call("GetFunctionRecursionConfig", function.arn, FunctionName=function.name)
+    return reply.get("RecursiveLoop") == "Allow"
 
 
 def reserved_concurrency(function: Function) -> int | None:
-    found = _call("GetFunctionConcurrency", function.arn, FunctionName=function.name)
-    reserved: int | None = found.get("ReservedConcurrentExecutions")
-    return reserved
+    """Return the function's reserved concurrency, or None if it has none."""
+    reply = _call("GetFunctionConcurrency", function.arn, FunctionName=function.name)
+    return reply.get("ReservedConcurrentExecutions")
 
 
 def region_of(arn: str) -> str:
+    """Return the region in an ARN."""
     return arn.split(":")[3]
 
 
-def _call(action: str, arn: str, **request: str) -> Any:
-    with clients.translated(f"lambda:{action}", arn):
-        client = clients.client("lambda", region_of(arn))
-        return getattr(client, clients.method_name(action))(**request)
+def _call(action: str, arn: str, **request: str) -> dict[str, Any]:
+    return clients.call("lambda", action, request, resource=arn, region=region_of(arn))

@@ -1,55 +1,75 @@
-"""The bucket for payloads that no message can hold.
+"""The S3 bucket that holds payloads too large for a message.
 
-Nothing here deletes an object, since a duplicate or a failed record may still point at it. The
-bucket's lifecycle rule does, well after the last message that touched it has expired.
+Nothing here deletes an object, because a duplicate message or a failed job may still refer to it.
+The bucket's lifecycle rule deletes it, well after the last message that touched it has expired.
 """
 
 from contextlib import closing
 from typing import Any
 
 from sqsjobs.aws import clients
+from sqsjobs.aws.errors import translated
 from sqsjobs.errors import ConfigurationError
 
 FOLDER = "sqsjobs/"
-EXPIRY_DAYS = 80  # a day between touches, 14 on a queue, 60 as a batch's callback, and a margin
+# An object may be a day old when it is last touched. Its job may then wait 60 days as a batch's
+# callback and 14 days on a queue. The remaining days are a margin.
+EXPIRY_DAYS = 80
+
+
+class BucketMissing(ConfigurationError):
+    """The bucket does not exist."""
 
 
 class S3Bucket:
+    """The S3 implementation of `connections.base.Bucket`.
+
+    Every method raises `ServiceError` if S3 refuses or does not answer. All but `provision` raise
+    `BucketMissing` if there is no such bucket.
+    """
+
     def __init__(self, name: str) -> None:
         self.name = name
 
     def put(self, key: str, content: bytes) -> None:
+        """Store an object."""
         self._call("PutObject", "put_object", Key=FOLDER + key, Body=content)
 
     def get(self, key: str, max_bytes: int) -> bytes | None:
-        found = self._call("GetObject", "get_object", Key=FOLDER + key)
-        if not found:
+        """Return up to `max_bytes` of an object, or None if it does not exist."""
+        reply = self._call("GetObject", "get_object", Key=FOLDER + key)
+        if not reply:
             return None
-        with clients.translated("s3:GetObject", self.name), closing(found["Body"]) as body:
-            # botocore checks length and checksum only when it reads to the end.
-            return bytes(body.read(max_bytes if found["ContentLength"] > max_bytes else None))
+        # botocore checks the length and the checksum only in a read that has no limit.
+        limit = max_bytes if reply["ContentLength"] > max_bytes else None
+        with translated("s3:GetObject", self.name), closing(reply["Body"]) as body:
+            return bytes(body.read(limit))
 
     def touch(self, key: str) -> None:
-        # A copy onto itself restarts the object's age.
-        source = {"Bucket": self.name, "Key": FOLDER + key}
-        request = {"Key": FOLDER + key, "CopySource": source, "MetadataDirective": "REPLACE"}
-        self._call("PutObject", "copy_object", **request)
+        """Restart an object's time to expiry, by copying it onto itself."""
+        self._call(
+            "PutObject",
+            "copy_object",
+            Key=FOLDER + key,
+            CopySource={"Bucket": self.name, "Key": FOLDER + key},
+            MetadataDirective="REPLACE",
+        )
 
     def expiry_rules(self) -> list[dict[str, Any]]:
-        found = self._call("GetLifecycleConfiguration", "get_bucket_lifecycle_configuration")
-        return list(found["Rules"]) if found else []
+        """Return all of the bucket's lifecycle rules, as S3 gives them."""
+        reply = self._call("GetLifecycleConfiguration", "get_bucket_lifecycle_configuration")
+        return list(reply["Rules"]) if reply else []
 
     def provision(self) -> bool:
-        """Create the bucket and its expiry rule. False if nothing was missing."""
+        """Create the bucket and its lifecycle rule. Return False if both existed."""
         try:
             rules = self.expiry_rules()
         except BucketMissing:
-            rules, region = [], clients.client("s3").meta.region_name
-            where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
-            self._call("CreateBucket", "create_bucket", **({} if region == "us-east-1" else where))
+            self._create()
+            rules = []
         if any(rule.get("ID") == "sqsjobs" for rule in rules):
             return False
-        ours = {
+        our_rule = {
             "ID": "sqsjobs",
             "Status": "Enabled",
             "Filter": {"Prefix": FOLDER},
@@ -59,13 +79,21 @@ class S3Bucket:
         self._call(
             "PutLifecycleConfiguration",
             "put_bucket_lifecycle_configuration",
-            LifecycleConfiguration={"Rules": [*rules, ours]},
+            LifecycleConfiguration={"Rules": [*rules, our_rule]},
         )
         return True
 
+    def _create(self) -> None:
+        region = clients.client("s3").meta.region_name
+        request = {}
+        # S3 requires every region to be named, except us-east-1, whose name it refuses.
+        if region != "us-east-1":
+            request["CreateBucketConfiguration"] = {"LocationConstraint": region}
+        self._call("CreateBucket", "create_bucket", **request)
+
     def _call(self, permission: str, method: str, **request: Any) -> Any:
-        """The reply, or None if the object or the rules do not exist."""
-        with clients.translated(f"s3:{permission}", self.name):
+        """Return the reply, or None if the object or the lifecycle rules do not exist."""
+        with translated(f"s3:{permission}", self.name):
             client = clients.client("s3")
             try:
                 return getattr(client, method)(Bucket=self.name, **request)
@@ -77,7 +105,3 @@ class S3Bucket:
                 if code in ("NoSuchKey", "NoSuchLifecycleConfiguration"):
                     return None
                 raise
-
-
-class BucketMissing(ConfigurationError):
-    pass

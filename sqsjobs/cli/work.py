@@ -60,7 +60,7 @@ def work(connection: str | None, app: str | None, reload: bool, **flags: Any) ->
 
 
 def _use_connection(name: str) -> None:
-    if "://" not in name and name.strip().lower() not in connections.BACKENDS:
+    if "://" not in name and name.strip().lower() not in connections.names():
         raise click.UsageError(
             "That is no connection (sqs, or a URL). If it is a queue, put --queue before it."
         )

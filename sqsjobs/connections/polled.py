@@ -59,7 +59,7 @@ class PolledConnection(Connection):
 
         return connections.get("sqs").bucket() if settings.current().bucket else None
 
-    def feed(self) -> AsyncConnection:
+    def open_async(self) -> AsyncConnection:
         from sqsjobs.connections.async_connection import AsyncConnection
 
         class ShortPolling(AsyncConnection):

@@ -110,10 +110,10 @@ class RedisConnection(PolledConnection):
         self._server.refuse_cache("allkeys")
         return False
 
-    def feed(self) -> AsyncConnection:
+    def open_async(self) -> AsyncConnection:
         with suppress(ServiceError):  # INFO may be forbidden
             self._server.refuse_cache("allkeys")  # nothing makes people run `provision` here
-        return super().feed()
+        return super().open_async()
 
     def clear(self, queue: str) -> None:
         self._run(_CLEAR, queue, [])

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from sqsjobs import settings
-from sqsjobs._util import clock
 from sqsjobs.aws import clients
+from sqsjobs.aws.errors import translated
 from sqsjobs.aws.s3 import S3Bucket
+from sqsjobs.connections import sqs_requests
 from sqsjobs.connections.base import (
     DAY,
     MAX_BYTES,
@@ -29,61 +27,66 @@ from sqsjobs.connections.base import (
     redrive_after,
     short_name,
 )
+from sqsjobs.connections.sqs_requests import Json
 from sqsjobs.errors import ConfigurationError, QueueNotFound
 
 if TYPE_CHECKING:
     from sqsjobs.connections.async_connection import AsyncConnection
 
-Json = dict[str, Any]
+# A message keeps its age when SQS moves it to the dead-letter queue. The difference between these
+# two leaves at least a week for the sweep of failed jobs to renew it.
+RETENTION = 7 * DAY
+DEAD_LETTER_RETENTION = 14 * DAY
 
-LONGEST_DELAY = 900
-# Redrive keeps a message's age, so the source's retention leaves a week for the sweep.
-RETENTION, DEAD_LETTER_RETENTION = 7 * DAY, 14 * DAY
+LONG_POLL_READ_TIMEOUT_S = 30
 
 _REGION = re.compile(r"(?:^arn:[a-z-]+:sqs:|[./])([a-z]{2,4}(?:-[a-z]+)+-\d+)[.:]")
-_TOKEN = re.compile(r"[!-~]{1,128}")
 
 
 class Address(NamedTuple):
+    """Where a queue is."""
+
     url: str
-    region: str | None
+    region: str | None  # None means the configured region.
 
 
 class SqsConnection(Connection):
+    """Queues on Amazon SQS, through boto3. A queue is given by its name, URL or ARN."""
+
     def __init__(self) -> None:
         super().__init__()
         self._addresses: dict[str, Address] = {}
 
     def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
         if len(entries) == 1:
-            self.call("SendMessage", queue, _send_entry(entries[0]))
+            self.call("SendMessage", queue, sqs_requests.send(entries[0]))
             return {}
-        reply = self.call("SendMessageBatch", queue, send_request(entries))
-        return refusals("SendMessage", queue, reply)
+        reply = self.call("SendMessageBatch", queue, sqs_requests.send_batch(entries))
+        return sqs_requests.read_refusals("SendMessage", queue, reply)
 
     def receive(self, queue: str, *, limit: int, wait: int, lease: int) -> list[Message]:
-        request = receive_request(limit, wait, lease)
-        return messages(queue, self.call("ReceiveMessage", queue, request))
+        reply = self.call("ReceiveMessage", queue, sqs_requests.receive(limit, wait, lease))
+        return sqs_requests.read_messages(queue, reply)
 
     def delete(self, queue: str, handles: Sequence[str]) -> Refusals:
-        reply = self.call("DeleteMessageBatch", queue, delete_request(handles))
-        return refusals("DeleteMessage", queue, reply)
+        reply = self.call("DeleteMessageBatch", queue, sqs_requests.delete_batch(handles))
+        return sqs_requests.read_refusals("DeleteMessage", queue, reply)
 
     def hide(self, queue: str, entries: Sequence[tuple[str, int]]) -> Refusals:
-        reply = self.call("ChangeMessageVisibilityBatch", queue, hide_request(entries))
-        return refusals("ChangeMessageVisibility", queue, reply)
+        reply = self.call("ChangeMessageVisibilityBatch", queue, sqs_requests.hide_batch(entries))
+        return sqs_requests.read_refusals("ChangeMessageVisibility", queue, reply)
 
     def describe(self, queue: str) -> QueueInfo:
-        found = self.attributes(queue)
-        redrive = json.loads(found.get("RedrivePolicy") or "{}")
+        attributes = self.attributes(queue)
+        redrive = json.loads(attributes.get("RedrivePolicy") or "{}")
         return QueueInfo(
             dead_letters=redrive.get("deadLetterTargetArn"),
             max_receives=int(redrive.get("maxReceiveCount", 1000)),
-            max_bytes=int(found["MaximumMessageSize"]),
-            retention=int(found["MessageRetentionPeriod"]),
-            visible=int(found["ApproximateNumberOfMessages"]),
-            in_flight=int(found["ApproximateNumberOfMessagesNotVisible"]),
-            delayed=int(found["ApproximateNumberOfMessagesDelayed"]),
+            max_bytes=int(attributes["MaximumMessageSize"]),
+            retention=int(attributes["MessageRetentionPeriod"]),
+            visible=int(attributes["ApproximateNumberOfMessages"]),
+            in_flight=int(attributes["ApproximateNumberOfMessagesNotVisible"]),
+            delayed=int(attributes["ApproximateNumberOfMessagesDelayed"]),
         )
 
     def provision(self, queue: str) -> bool:
@@ -92,10 +95,13 @@ class SqsConnection(Connection):
                 f"{full_name(dead_letter_name(queue))} is over SQS's 80 characters. "
                 "Shorten the queue's name or SQSJOBS_PREFIX."
             )
-        if self._ensure(queue, RETENTION).get("RedrivePolicy"):
+        if self._create_if_missing(queue, RETENTION).get("RedrivePolicy"):
             return False
-        dead_letters = self._ensure(dead_letter_name(queue), DEAD_LETTER_RETENTION)["QueueArn"]
-        policy = {"deadLetterTargetArn": dead_letters, "maxReceiveCount": redrive_after(queue)}
+        dead_letters = self._create_if_missing(dead_letter_name(queue), DEAD_LETTER_RETENTION)
+        policy = {
+            "deadLetterTargetArn": dead_letters["QueueArn"],
+            "maxReceiveCount": redrive_after(queue),
+        }
         changes = {"RedrivePolicy": json.dumps(policy)}
         self.call("SetQueueAttributes", queue, {"Attributes": changes})
         return True
@@ -107,131 +113,85 @@ class SqsConnection(Connection):
         name = settings.current().bucket
         return S3Bucket(name) if name else None
 
-    def feed(self) -> AsyncConnection:
+    def open_async(self) -> AsyncConnection:
+        # Only a worker needs this, and aiohttp is slow to import.
         from sqsjobs.connections.sqs_async import AsyncSqsConnection
 
         return AsyncSqsConnection(self)
 
     def attributes(self, queue: str) -> dict[str, str]:
+        """Return all of a queue's attributes, under SQS's names for them."""
         reply = self.call("GetQueueAttributes", queue, {"AttributeNames": ["All"]})
         return dict(reply["Attributes"])
 
     def address(self, queue: str) -> Address:
+        """Return a queue's URL and region. For a name, SQS is asked the first time."""
         if queue not in self._addresses:
-            with _translated("GetQueueUrl", queue):
-                self._addresses[queue] = Address(_url(queue), _region(queue))
+            self._addresses[queue] = Address(_find_url(queue), _region(queue))
         return self._addresses[queue]
 
     def call(self, action: str, queue: str, request: Json) -> Json:
-        url, region = self.address(queue)
-        with _translated(action, queue):
-            # A poll that timed out on our side would live on in SQS and swallow messages.
-            timeout = 30 if request.get("WaitTimeSeconds", 0) > 5 else 10
-            client = clients.client("sqs", region, read_timeout=timeout)
-            reply: Json = getattr(client, clients.method_name(action))(QueueUrl=url, **request)
-        return reply
+        """Make any SQS call on a queue, and return the reply.
 
-    def _ensure(self, queue: str, retention: int) -> dict[str, str]:
+        Args:
+            action: The API's name for the call, such as `PurgeQueue`.
+            queue: The queue's name, URL or ARN.
+            request: The call's parameters, without `QueueUrl`.
+
+        Raises:
+            ServiceError: SQS refused the call or did not answer.
+        """
+        return _call(action, queue, {"QueueUrl": self.address(queue).url, **request})
+
+    def _create_if_missing(self, queue: str, retention: int) -> dict[str, str]:
+        """Return the queue's attributes, after creating it if necessary."""
         try:
             return self.attributes(queue)
         except QueueNotFound:
-            wanted = {
+            attributes = {
                 "MaximumMessageSize": str(MAX_BYTES),
                 "MessageRetentionPeriod": str(retention),
                 "VisibilityTimeout": "60",
                 "SqsManagedSseEnabled": "true",
-            } | ({"FifoQueue": "true"} if is_fifo(queue) else {})
-            with _translated("CreateQueue", queue):
-                client = clients.client("sqs", _region(queue))
-                client.create_queue(QueueName=full_name(queue), Attributes=wanted)
+            }
+            if is_fifo(queue):
+                attributes["FifoQueue"] = "true"
+            _call("CreateQueue", queue, {"QueueName": full_name(queue), "Attributes": attributes})
             return self.attributes(queue)
 
 
-def receive_request(limit: int, wait: int, lease: int) -> Json:
-    return {
-        "MaxNumberOfMessages": limit,
-        "WaitTimeSeconds": wait,
-        "VisibilityTimeout": lease,
-        "MessageSystemAttributeNames": ["All"],
-    }
-
-
-def send_request(entries: Sequence[SendEntry]) -> Json:
-    return _batch(map(_send_entry, entries))
-
-
-def delete_request(handles: Sequence[str]) -> Json:
-    return _batch({"ReceiptHandle": handle} for handle in handles)
-
-
-def hide_request(entries: Sequence[tuple[str, int]]) -> Json:
-    return _batch({"ReceiptHandle": each, "VisibilityTimeout": time} for each, time in entries)
-
-
-def messages(queue: str, reply: Json) -> list[Message]:
-    now = clock.now()
-    return [
-        Message.of(
-            queue, one["MessageId"], one["ReceiptHandle"], one["Body"], one["Attributes"], now
-        )
-        for one in reply.get("Messages", ())
-    ]
-
-
-def refusals(action: str, queue: str, reply: Json) -> Refusals:
-    return {
-        int(entry["Id"]): clients.refusal(
-            f"sqs:{action}",
-            full_name(queue),
-            entry["Code"],
-            entry.get("Message", ""),
-            passing=not entry["SenderFault"],
-        )
-        for entry in reply.get("Failed", ())
-    }
-
-
-def _batch(entries: Iterator[Json]) -> Json:
-    return {"Entries": [{"Id": str(index), **entry} for index, entry in enumerate(entries)]}
-
-
-def _send_entry(outgoing: SendEntry) -> Json:
-    entry: Json = {"MessageBody": outgoing.body}
-    if outgoing.delay > 0:
-        entry["DelaySeconds"] = min(math.ceil(outgoing.delay), LONGEST_DELAY)
-    if outgoing.group:
-        entry["MessageGroupId"] = _token(outgoing.group)
-    if outgoing.deduplication_id:
-        entry["MessageDeduplicationId"] = _token(outgoing.deduplication_id)
-    return entry
-
-
-def _token(text: str) -> str:
-    """SQS takes up to 128 ASCII characters and no spaces, so other text goes as its hash."""
-    return text if _TOKEN.fullmatch(text) else hashlib.sha256(text.encode()).hexdigest()
-
-
-def _region(queue: str) -> str | None:
-    # Not in a URL's last part: `my-queue-1.fifo` looks like a region.
-    found = _REGION.search(queue.rpartition("/")[0] or queue) if ":" in queue else None
-    return found[1] if found else None
-
-
-def _url(queue: str) -> str:
-    if "://" in queue:
-        return queue
-    client = clients.client("sqs", _region(queue))
-    if queue.startswith("arn:"):
-        account, name = queue.split(":")[-2:]
-        return f"{client.meta.endpoint_url.rstrip('/')}/{account}/{name}"
-    return str(client.get_queue_url(QueueName=full_name(queue))["QueueUrl"])
-
-
-@contextmanager
-def _translated(action: str, queue: str) -> Iterator[None]:
+def _call(action: str, queue: str, request: Json) -> Json:
+    # A poll that timed out on our side would stay open in SQS, and take messages that nobody gets.
+    is_long_poll = request.get("WaitTimeSeconds", 0) > 5
     try:
-        with clients.translated(f"sqs:{action.removesuffix('Batch')}", full_name(queue)):
-            yield
+        return clients.call(
+            "sqs",
+            action,
+            request,
+            resource=full_name(queue),
+            region=_region(queue),
+            read_timeout=LONG_POLL_READ_TIMEOUT_S if is_long_poll else clients.READ_TIMEOUT_S,
+        )
     except QueueNotFound as error:
         fix = f"Check the name and region, or run: sqsjobs provision --queue {short_name(queue)}"
         raise QueueNotFound(f"{error} {fix}") from None
+
+
+def _region(queue: str) -> str | None:
+    """Return the region that a queue's URL or ARN names, if any."""
+    if ":" not in queue:
+        return None
+    # The last part of a URL is left out, because a name like `my-queue-1.fifo` looks like a region.
+    match = _REGION.search(queue.rpartition("/")[0] or queue)
+    return match[1] if match else None
+
+
+def _find_url(queue: str) -> str:
+    if "://" in queue:
+        return queue
+    if queue.startswith("arn:"):
+        account, name = queue.split(":")[-2:]
+        with translated("sqs:GetQueueUrl", name):
+            endpoint = clients.client("sqs", _region(queue)).meta.endpoint_url
+        return f"{endpoint.rstrip('/')}/{account}/{name}"
+    return str(_call("GetQueueUrl", queue, {"QueueName": full_name(queue)})["QueueUrl"])

@@ -1,17 +1,10 @@
 """Store back ends, by `SQSJOBS_STORE`. Plain jobs never come here."""
 
-from typing import cast
-
 from sqsjobs import connections, settings
 from sqsjobs._util.process_cache import once_per_process
 from sqsjobs.errors import StoreMissing
 from sqsjobs.stores.base import Store
 from sqsjobs.stores.memory import MemoryStore
-
-URL_BACKENDS = {
-    "database": "sqsjobs.stores.database:DatabaseStore",
-    "redis": "sqsjobs.stores.redis:RedisStore",
-}
 
 stand_in: Store | None = None  # the test fake's
 
@@ -44,7 +37,17 @@ def _open(where: str) -> Store:
     if where == "memory":
         return MemoryStore()
     if "://" in where:
-        return cast(Store, connections.open_backend(URL_BACKENDS, where))
+        return _open_url(where)
     from sqsjobs.stores.dynamodb import DynamoDbStore
 
     return DynamoDbStore(where)
+
+
+def _open_url(url: str) -> Store:
+    if connections.server_kind(url) == "redis":
+        with connections.importing_backend(url):
+            from sqsjobs.stores.redis import RedisStore
+        return RedisStore(url)
+    with connections.importing_backend(url):
+        from sqsjobs.stores.database import DatabaseStore
+    return DatabaseStore(url)

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqsjobs._util import clock
 from sqsjobs.aws import clients
+from sqsjobs.aws.errors import translated
 from sqsjobs.errors import StoreMissing
 from sqsjobs.stores.base import ANY, Key, Record, Store, new_version
 
@@ -68,7 +69,7 @@ class DynamoDbStore(Store):
                 KeySchema=[{"AttributeName": name, "KeyType": kind} for name, kind in keys.items()],
                 AttributeDefinitions=[{"AttributeName": n, "AttributeType": "S"} for n in keys],
             )
-        with clients.translated("dynamodb:DescribeTable", self.table):
+        with translated("dynamodb:DescribeTable", self.table):
             waiter = clients.client("dynamodb").get_waiter("table_exists")
             waiter.wait(TableName=self.table, WaiterConfig={"Delay": 1, "MaxAttempts": 120})
         wanted = {"Enabled": True, "AttributeName": TTL_ATTRIBUTE}
@@ -77,7 +78,7 @@ class DynamoDbStore(Store):
 
     def call(self, action: str, **request: Any) -> Any:
         """The reply, or None if a condition failed."""
-        with clients.translated(f"dynamodb:{action}", self.table):
+        with translated(f"dynamodb:{action}", self.table):
             client = clients.client("dynamodb", read_timeout=5)
             try:
                 return getattr(client, clients.method_name(action))(**request)

@@ -37,7 +37,7 @@ class Supervisor:
     def __init__(self, config: Config, connection: Connection) -> None:
         self.config, self.connection = config, connection
         self._loop = asyncio.get_running_loop()
-        self._feed = connection.feed()
+        self._feed = connection.open_async()
         self.intake = Poller(self._feed, config, self)
         self.leases = Leases(self._feed, config.lease, self)
         self.backlog = Buffer(config.queues)

@@ -53,7 +53,7 @@ def _by_function(queues: Sequence[tuple[SqsConnection, str]]) -> dict[str, list[
             continue  # reported with the queue
         visibility = int(attributes["VisibilityTimeout"])
         for trigger in lambda_api.triggers(attributes["QueueArn"]):
-            found[trigger.function].append(Source(connection, queue, visibility, trigger))
+            found[trigger.function_arn].append(Source(connection, queue, visibility, trigger))
     return found
 
 
@@ -130,14 +130,14 @@ def _partial_batch_faults(function: Function, source: Source) -> Iterator[Fault]
 
 def _mapping_faults(source: Source, timeout: int) -> Iterator[Fault]:
     name, trigger = full_name(source.queue), source.trigger
-    if source.visibility < timeout + trigger.window:
-        advised = min(ADVISED_VISIBILITY * timeout + trigger.window, LONGEST_VISIBILITY)
+    if source.visibility < timeout + trigger.batching_window:
+        advised = min(ADVISED_VISIBILITY * timeout + trigger.batching_window, LONGEST_VISIBILITY)
         yield Fault(
             f"The visibility timeout of {name} is {source.visibility}s and a job may need "
-            f"{timeout + trigger.window}s on Lambda, so it could run twice at once.",
+            f"{timeout + trigger.batching_window}s on Lambda, so it could run twice at once.",
             setting(source.connection, source.queue, VisibilityTimeout=advised),
         )
-    if trigger.filters:
+    if trigger.has_filters:
         yield Fault(
             f"The mapping from {name} has a filter, and Lambda deletes the jobs that miss it.",
             _update(source, filter_criteria={}),
@@ -151,5 +151,5 @@ def _mapping_faults(source: Source, timeout: int) -> Iterator[Fault]:
 
 
 def _update(source: Source, **change: object) -> str:
-    region = lambda_api.region_of(source.trigger.function)
+    region = lambda_api.region_of(source.trigger.function_arn)
     return run_aws("lambda update-event-source-mapping", region, uuid=source.trigger.id, **change)
