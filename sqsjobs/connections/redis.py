@@ -126,12 +126,12 @@ class RedisConnection(PolledConnection):
         self._server.check_eviction_policy(refused=("allkeys",))
         return False
 
-    def feed(self) -> AsyncConnection:
+    def open_async(self) -> AsyncConnection:
         # Queues on Redis work without `provision`, so a worker makes the check too. It goes on
         # without it if the server forbids the INFO command.
         with suppress(ServiceError):
             self._server.check_eviction_policy(refused=("allkeys",))
-        return super().feed()
+        return super().open_async()
 
     def clear(self, queue: str) -> None:
         self._run(_CLEAR, queue, [])

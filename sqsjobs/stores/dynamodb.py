@@ -11,6 +11,7 @@ from sqsjobs._util import clock
 from sqsjobs._util.backoff import backoff_pauses
 from sqsjobs._util.process_cache import once_per_configuration
 from sqsjobs.aws import clients
+from sqsjobs.aws.errors import translated
 from sqsjobs.errors import StoreMissing, StoreUnavailable
 from sqsjobs.stores import guard
 from sqsjobs.stores.base import ANY, CommitResult, Key, Page, Record, ScanRange, Store, Write
@@ -99,7 +100,7 @@ class DynamoDbStore(Store):
                 return False
         except StoreMissing:
             self._create_table()
-        with clients.translated("dynamodb:DescribeTable", self.table):
+        with translated("dynamodb:DescribeTable", self.table):
             waiter = _client().get_waiter("table_exists")
             waiter.wait(TableName=self.table, WaiterConfig={"Delay": 1, "MaxAttempts": 120})
         expiry = {"Enabled": True, "AttributeName": TTL_ATTRIBUTE}
@@ -107,7 +108,7 @@ class DynamoDbStore(Store):
         return True
 
     def _load_client(self) -> Any:
-        with clients.translated("dynamodb", self.table):
+        with translated("dynamodb", self.table):
             return _client()
 
     def _create_table(self) -> None:
@@ -138,7 +139,7 @@ class DynamoDbStore(Store):
         raise StoreUnavailable(f"DynamoDB is throttling {action} on {self.table}.")
 
     def _call(self, action: str, **request: Any) -> Any:
-        with clients.translated(f"dynamodb:{action}", self.table):
+        with translated(f"dynamodb:{action}", self.table):
             client = _client()
             try:
                 return getattr(client, clients.method_name(action))(**request)
