@@ -20,7 +20,7 @@ class Settings(NamedTuple):
     keys: tuple[str, ...] = ()
     endpoint_url: str = ""
     partial_batch: bool = False
-    outbox: bool = False
+    outbox: bool = True
     emf: str = ""  # the CloudWatch namespace; empty is off
 
     def __repr__(self) -> str:

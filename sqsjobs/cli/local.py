@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import click
 
 from sqsjobs import settings
+from sqsjobs.contrib.outbox import relay
 from sqsjobs.core import registry
 from sqsjobs.operations.queues import provision
 
@@ -35,5 +36,6 @@ def provision_moto(url: str, chosen: Sequence[str]) -> tuple[str, ...]:
             "The app's configure() sets its own connection, store or endpoint, so its jobs would "
             "not come here. Set those in the environment, or use: sqsjobs work --reload"
         )
+    relay.sends_rows_without_endpoint = False  # They may be real jobs in a shared database.
     list(provision(list(dict.fromkeys([*chosen, *registry.queues()]))))
     return tuple(chosen or registry.queues())

@@ -3,18 +3,16 @@
 import signal
 import sys
 import threading
-import time
 
 import click
 
 from sqsjobs import logs
-from sqsjobs.cli.options import json_option, require_jobs, with_app
+from sqsjobs.cli.options import json_option, with_app
 from sqsjobs.cli.output import print_json, say
-from sqsjobs.contrib import outbox
-from sqsjobs.contrib.outbox import Relay
-from sqsjobs.errors import ServiceError
+from sqsjobs.contrib.outbox.relay import Result, relays
 
-POLL_EVERY = 0.1
+PAUSE_SECONDS = 0.1
+PAUSE_AFTER_TROUBLE_SECONDS = 2
 
 
 @click.command()
@@ -22,9 +20,12 @@ POLL_EVERY = 0.1
 @json_option
 @with_app
 def relay(once: bool, as_json: bool) -> None:
-    """Move jobs from the outbox to their queues, until SIGTERM or Ctrl-C."""
-    require_jobs()
-    if not (relays := [Relay(each) for each in outbox.known.values()]):
+    """Move jobs from the outbox to their queues, until SIGTERM or Ctrl-C.
+
+    Workers do this too. It is for apps whose workers cannot reach the database.
+    """
+    outboxes = relays()
+    if not outboxes:
         raise click.ClickException(
             "The app has no outbox. With Django, add sqsjobs.contrib.django to INSTALLED_APPS; "
             "with SQLAlchemy, call watch() in a module of SQSJOBS_APP."
@@ -34,33 +35,33 @@ def relay(once: bool, as_json: bool) -> None:
         signal.signal(number, lambda *_: stopping.set())
     if not once:
         logs.install(sys.stdout.isatty() and not as_json)
-    busy = _step(relays)
-    if all(each.error for each in relays):  # a missing table, say, is not worth waiting out
-        raise click.ClickException(str(relays[0].error))
+
+    results = [outbox.run(stopping.is_set) for outbox in outboxes]
+    errors = [result.error for result in results if result.error]
+    if errors and all(result.error or not result.has_table for result in results):
+        # No outbox works even at the start, which is more likely a mistake than an outage.
+        raise click.ClickException(str(errors[0]))
     if once:
-        while busy and not stopping.is_set():
-            busy = _step(relays)
-        return _report(relays, not busy, as_json)
+        _report(results, stopping.is_set(), as_json)
+        return
     logs.log.info("Relaying jobs from the outbox.")
-    while not stopping.is_set():
-        time.sleep(0 if busy else POLL_EVERY)
-        for each in relays:
-            each.forgive()
-        busy = _step(relays)
+    while not stopping.wait(_pause_after(results)):
+        results = [outbox.run(stopping.is_set) for outbox in outboxes]
 
 
-def _step(relays: list[Relay]) -> bool:
-    return sum(each.step() for each in relays) > 0
+def _pause_after(results: list[Result]) -> float:
+    if any(result.error or result.stuck or result.for_other_endpoints for result in results):
+        return PAUSE_AFTER_TROUBLE_SECONDS
+    return PAUSE_SECONDS
 
 
-def _report(relays: list[Relay], finished: bool, as_json: bool) -> None:
-    sent = sum(each.sent for each in relays)
-    left = not finished or any(
-        each.stuck or isinstance(each.error, ServiceError) for each in relays
-    )
+def _report(results: list[Result], was_interrupted: bool, as_json: bool) -> None:
+    sent = sum(result.sent for result in results)
+    has_trouble = any(result.stuck or (result.error and result.has_table) for result in results)
+    is_complete = not (was_interrupted or has_trouble)
     if as_json:
-        print_json({"relayed": sent, "complete": not left})
+        print_json({"relayed": sent, "complete": is_complete})
     else:
         say(f"Relayed {sent:,} job(s).")
-    if left:
+    if not is_complete:
         raise click.ClickException("Some jobs were not sent, and stay in the outbox.")

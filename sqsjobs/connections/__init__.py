@@ -7,6 +7,7 @@ from typing import Any
 
 from sqsjobs import settings
 from sqsjobs.connections.base import Connection
+from sqsjobs.connections.urls import without_secrets
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.once import once_per_configuration, once_per_process
 
@@ -77,4 +78,5 @@ def _open(name: str) -> Connection:
 @once_per_process
 def _at_url(url: str) -> Connection:
     connection: Connection = open_backend(URL_BACKENDS, url)
+    connection.url_without_secrets = without_secrets(url)
     return connection

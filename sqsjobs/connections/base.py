@@ -77,6 +77,7 @@ class Connection(ABC):
     """Calls take up to `BATCH` entries, are safe across threads, and raise only our errors."""
 
     shared = True  # whether another process can see these queues
+    url_without_secrets = ""  # This is set for a connection that was opened by its URL.
 
     def __init__(self) -> None:
         self._described: dict[str, tuple[float, QueueInfo]] = {}
@@ -104,6 +105,10 @@ class Connection(ABC):
 
     @abstractmethod
     def clear(self, queue: str) -> None: ...
+
+    def endpoint(self, queue: str) -> str:
+        """Name the server that has this queue, with no password, for comparing and for logs."""
+        return self.url_without_secrets
 
     def bucket(self) -> Bucket | None:
         return None

@@ -28,6 +28,7 @@ from sqsjobs.connections.base import (
     short_name,
 )
 from sqsjobs.connections.s3 import S3Bucket
+from sqsjobs.connections.urls import without_secrets
 from sqsjobs.errors import ConfigurationError, QueueNotFound
 
 if TYPE_CHECKING:
@@ -101,6 +102,11 @@ class SqsConnection(Connection):
 
     def clear(self, queue: str) -> None:
         self.call("PurgeQueue", queue, {})
+
+    def endpoint(self, queue: str) -> str:
+        with _translated("SendMessage", queue):
+            client = aws.client("sqs", _region(queue))
+        return f"{without_secrets(client.meta.endpoint_url)} ({client.meta.region_name})"
 
     def bucket(self) -> Bucket | None:
         name = settings.current().bucket

@@ -1,28 +1,47 @@
-"""Dispatches that waited for a commit, and sending them together once it has come."""
+"""Dispatches that wait for a commit, and sending them together once it has come."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, TypeVar
 
 from sqsjobs import connections, settings
-from sqsjobs.connections.batches import SENDERS
+from sqsjobs.contrib.outbox import relay, rows
+from sqsjobs.contrib.outbox.sender import Sender, send_all
+from sqsjobs.contrib.outbox.table import ROWS_AT_ONCE, Table
 from sqsjobs.core import send
-from sqsjobs.core.bulk import WINDOW_JOBS
-from sqsjobs.core.courier import Courier
 from sqsjobs.core.send import Parcel
-from sqsjobs.core.shipment import Shipment
-from sqsjobs.errors import DispatchError
+from sqsjobs.errors import DispatchError, SqsJobsError, Unavailable
+from sqsjobs.logs import log
+
+T = TypeVar("T")
 
 
-class Deferred(NamedTuple):
+@dataclass
+class Deferred:
+    """A dispatch that waits for a commit.
+
+    Attributes:
+        parcel: The job.
+        send: Sends it without the outbox.
+        columns: The values for its row, if it is to have one.
+        table: The outbox that has its row, once that is written.
+        row_id: The id of that row.
+    """
+
     parcel: Parcel
     send: Callable[[], object]
+    columns: dict[str, Any] | None = None
+    table: Table | None = None
+    row_id: int = 0
 
     def accept(self) -> None:
         """Call it on taking the dispatch over. By the commit, the job's rows may have changed."""
         for feature in self.parcel.features:
             feature.on_deferred(self.parcel)
+        if settings.current().outbox and self.can_be_batched:
+            self.columns = rows.columns(self.parcel)
 
     @property
     def is_real(self) -> bool:
@@ -30,46 +49,107 @@ class Deferred(NamedTuple):
         return self.parcel.connection.shared and not connections.stand_in
 
     @property
-    def is_one_message(self) -> bool:
-        return getattr(self.send, "func", None) is send.send_now
+    def can_be_batched(self) -> bool:
+        """Whether sending it means no more than putting one message on a real queue."""
+        return self.is_real and getattr(self.send, "func", None) is send.send_now
 
-    @property
-    def is_for_outbox(self) -> bool:
-        return settings.current().outbox and self.is_real and self.is_one_message
+    def leave_in_outbox(self) -> None:
+        """Tell the job's features that its row is committed, and is another process's to send."""
+        for feature in self.parcel.features:
+            feature.on_left_in_outbox(self.parcel)
 
 
-def release(waiting: Sequence[Deferred]) -> None:
-    """Send them all, in order. One that fails holds up no other, and is reported at the end."""
-    refused: list[tuple[Parcel, Exception]] = []
-    for together, run in groupby(waiting, lambda each: each.is_real and each.is_one_message):
-        if together:
-            parcels = [each.parcel for each in run]
-            refused += [(parcels[index], error) for index, error in send_all(parcels).items()]
+@dataclass(frozen=True)
+class _Refusal:
+    deferred: Deferred
+    error: Exception
+
+
+def _call(work: Callable[[], T]) -> T:
+    return work()
+
+
+def release(
+    waiting: Sequence[Deferred], run_blocking: Callable[[Callable[[], Any]], Any] = _call
+) -> None:
+    """Send the jobs of a transaction that has committed. One that fails holds up no other.
+
+    Args:
+        waiting: The jobs, in the order in which they were dispatched.
+        run_blocking: Runs slow work. An async session passes one that leaves its loop free.
+
+    Raises:
+        DispatchError: Some jobs were refused. An outage is no refusal for a job that has a row.
+    """
+    refusals: list[_Refusal] = []
+    for table, group in groupby(waiting, lambda deferred: deferred.table):
+        jobs = list(group)
+        if table is None:
+            refusals += run_blocking(partial(_send_directly, jobs))
+        else:
+            refusals += _send_from_outbox(table, jobs)
+    if not refusals:
+        return
+    first = refusals[0]
+    if not first.deferred.parcel.connection.shared:
+        raise first.error  # A job's own error propagates from the sync connection.
+    text = (
+        f"The transaction is committed, but {len(refusals)} of its {len(waiting)} job(s) were not "
+        f"queued (see this error's .jobs). The first is a {first.deferred.parcel.envelope.job}: "
+        f"{first.error}"
+    )
+    if all(refusal.deferred.table for refusal in refusals):
+        text += "\nThey stay in the outbox until that is mended, so do not dispatch them again."
+    refused_jobs = [refusal.deferred.parcel.job for refusal in refusals]
+    errors = [refusal.error for refusal in refusals]
+    raise DispatchError(text, refused_jobs, errors, iter(())) from first.error
+
+
+def _send_directly(waiting: Sequence[Deferred]) -> list[_Refusal]:
+    refusals = []
+    for can_be_batched, group in groupby(waiting, lambda deferred: deferred.can_be_batched):
+        jobs = list(group)
+        if can_be_batched:
+            errors = send_all([deferred.parcel for deferred in jobs])
+            refusals += [_Refusal(jobs[index], errors[index]) for index in sorted(errors)]
             continue
-        for each in run:
+        for deferred in jobs:
             try:
-                each.send()
+                deferred.send()
             except Exception as error:
-                refused.append((each.parcel, error))
-    if refused:
-        first, cause = refused[0]
-        if not first.connection.shared:  # a job's own error propagates from the sync connection
-            raise cause
-        raise DispatchError(
-            f"The transaction is committed, but {len(refused)} of its {len(waiting)} job(s) were "
-            f"not queued (see this error's .jobs). The first is a {first.envelope.job}: {cause}",
-            [parcel.job for parcel, _ in refused],
-            [error for _, error in refused],
-            iter(()),
-        ) from cause
+                refusals.append(_Refusal(deferred, error))
+    return refusals
 
 
-def send_all(parcels: Sequence[Parcel]) -> dict[int, Exception]:
-    """Past the features and on to their queues, in batches. Returns the errors, by index."""
-    errors: dict[int, Exception] = {}
-    with ThreadPoolExecutor(SENDERS + 1, "sqsjobs-send") as pool:
-        courier = Courier(pool)
-        for start in range(0, len(parcels), WINDOW_JOBS):
-            refused = Shipment(parcels[start : start + WINDOW_JOBS], courier, pool).finish()
-            errors |= {start + index: error for index, error in refused.items()}
-    return errors
+def _send_from_outbox(table: Table, waiting: Sequence[Deferred]) -> list[_Refusal]:
+    parcels = {deferred.row_id: deferred.parcel for deferred in waiting}
+    sender = Sender(table, parcels, relay.sends_rows_without_endpoint)
+    try:
+        for start in range(0, len(waiting), ROWS_AT_ONCE):
+            sender.send([_stored(deferred) for deferred in waiting[start : start + ROWS_AT_ONCE]])
+    except SqsJobsError as error:
+        log.warning("Jobs stay in the outbox, for a worker to send. %s", error)
+
+    unsent = [deferred for deferred in waiting if deferred.row_id not in sender.done]
+    for deferred in unsent:
+        table.run_blocking(deferred.leave_in_outbox)
+    refusals = []
+    outages = []
+    for deferred in unsent:
+        reason = sender.errors.get(deferred.row_id)
+        if isinstance(reason, Unavailable):
+            outages.append(reason)
+        elif reason is not None:
+            refusals.append(_Refusal(deferred, reason))
+    if outages:
+        log.warning(
+            "%d job(s) stay in the outbox, for a worker to send. %s", len(outages), outages[0]
+        )
+    return refusals
+
+
+def _stored(deferred: Deferred) -> rows.StoredJob:
+    assert deferred.columns is not None
+    parcel = deferred.parcel
+    payload = deferred.columns["payload"]
+    return rows.read(rows.Row(deferred.row_id, parcel.queue, payload, parcel.deduplication_id))

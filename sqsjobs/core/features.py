@@ -34,6 +34,9 @@ class Feature:
     def on_deferred(self, parcel: Parcel) -> None:
         """It will be sent later, perhaps elsewhere: note now whatever needs the job's fields."""
 
+    def on_left_in_outbox(self, parcel: Parcel) -> None:
+        """Its transaction has committed, and another process sends it. This one will not."""
+
     def lane(self, parcel: Parcel) -> str | None:
         """After `on_deferred`: what it contends for, if the next two steps wait on the store."""
         return None

@@ -38,6 +38,7 @@ class Routing(TypedDict, total=False):
     connection: str | None
     after_commit: bool | None
     deduplication_id: str | None
+    session: object  # The SQLAlchemy session whose commit the job waits for.
 
 
 @dataclass(slots=True)
@@ -52,6 +53,7 @@ class Parcel:
     after_commit: bool
     deduplication_id: str | None
     features: list[features.Feature]
+    session: object = None  # The integration that recognises it sets this back to None.
 
 
 def prepare(
@@ -77,10 +79,13 @@ def prepare(
         due_at=now + delay if delay else 0,
     )
     envelope = packing.pack(envelope, connection, queue, options.encrypted)
+    session = routing.get("session")
     if (after_commit := routing.get("after_commit")) is None:
-        after_commit = options.after_commit
+        after_commit = options.after_commit or session is not None
     attached, token = features.active(options, uses), routing.get("deduplication_id")
-    return Parcel(copy, options, envelope, connection, queue, after_commit, token, attached)
+    return Parcel(
+        copy, options, envelope, connection, queue, after_commit, token, attached, session
+    )
 
 
 def dispatch(parcel: Parcel) -> Receipt:
@@ -88,7 +93,15 @@ def dispatch(parcel: Parcel) -> Receipt:
 
 
 def defer(parcel: Parcel) -> bool:
-    return any(feature.defer(parcel, partial(send_now, parcel)) for feature in parcel.features)
+    if any(feature.defer(parcel, partial(send_now, parcel)) for feature in parcel.features):
+        return True
+    if parcel.session is not None and parcel.after_commit:
+        raise ConfigurationError(
+            f"dispatch(session=...) takes a watched SQLAlchemy session, and this "
+            f"{type(parcel.session).__name__} is not one. Call sqsjobs.contrib.sqlalchemy.watch() "
+            "on its sessionmaker or engine."
+        )
+    return False
 
 
 def send_now(parcel: Parcel) -> Status:

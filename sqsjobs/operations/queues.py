@@ -8,7 +8,7 @@ from sqsjobs import connections, settings, stores
 from sqsjobs.connections.base import full_name, short_name
 from sqsjobs.core import registry
 from sqsjobs.errors import SqsJobsError
-from sqsjobs.operations import controls
+from sqsjobs.operations import controls, resources
 
 
 class Provisioned(NamedTuple):
@@ -37,6 +37,8 @@ def provision(queues: Sequence[str] = ()) -> Iterator[Provisioned]:
         yield Provisioned("store", name, stores.get("Provisioning").provision())
     if bucket := connections.get().bucket():
         yield Provisioned("bucket", current.bucket, bucket.provision())
+    for resource in resources.needed():
+        yield Provisioned(resource.kind, resource.name, resource.create())
 
 
 def status(queues: Sequence[str] = ()) -> list[Status]:

@@ -11,6 +11,7 @@ from sqsjobs.connections.base import full_name
 from sqsjobs.errors import SqsJobsError, Unavailable
 from sqsjobs.failed.upkeep import sweep_if_due
 from sqsjobs.logs import log
+from sqsjobs.maintenance import tasks
 from sqsjobs.operations import controls
 from sqsjobs.worker.supervisor import Supervisor
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 FIRST_READ = 3  # how long polling waits to learn what is paused
 NO_STORE_PAUSE = 300
 SWEEP_CHECK = 3601
+TASK_GRACE_SECONDS = 5
 
 
 async def in_thread(work: Callable[[], T]) -> T:
@@ -65,6 +67,25 @@ async def obey_controls(worker: Supervisor) -> None:
         first = False
         worker.wake()
         await asyncio.sleep(pause)
+
+
+async def repeat_task(task: tasks.Task, worker: Supervisor) -> None:
+    """Run a periodic task in a thread, again and again, until the worker stops."""
+    exiting = threading.Event()
+
+    def run() -> None:
+        tasks.run_once(task, lambda: worker.signalled or exiting.is_set())
+
+    while not worker.stopping:
+        running = asyncio.create_task(in_thread(run))
+        try:
+            await asyncio.shield(running)
+        except asyncio.CancelledError:
+            # The task may finish the step that it is in, but one that hangs must not keep us.
+            exiting.set()
+            await asyncio.wait([running], timeout=TASK_GRACE_SECONDS)
+            raise
+        await asyncio.sleep(task.every_seconds)
 
 
 async def sweep_failed_jobs(worker: Supervisor) -> None:

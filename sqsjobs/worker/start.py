@@ -3,11 +3,13 @@
 import asyncio
 import gc
 from collections.abc import Iterable
+from functools import partial
 
 from sqsjobs import connections, logs
 from sqsjobs.connections.base import is_fifo, short_name
 from sqsjobs.core import fifo
 from sqsjobs.errors import ConfigurationError
+from sqsjobs.maintenance import tasks
 from sqsjobs.worker import chores, monitoring
 from sqsjobs.worker.config import Config
 from sqsjobs.worker.supervisor import Chore, Supervisor
@@ -37,6 +39,7 @@ def work(config: Config, extra_chores: Iterable[Chore] = ()) -> None:
         supervisor = Supervisor(config, connection)
         gc.freeze()  # or each full collection would walk all of boto3's models
         usual = chores.obey_controls, chores.sweep_failed_jobs, monitoring.heartbeat
-        await supervisor.run([*usual, *extra_chores])
+        periodic = [partial(chores.repeat_task, task) for task in tasks.registered()]
+        await supervisor.run([*usual, *periodic, *extra_chores])
 
     asyncio.run(supervise())

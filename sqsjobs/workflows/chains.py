@@ -7,6 +7,7 @@ copy of it neither runs nor forks the rest.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from sqsjobs import clock, connections, stores
@@ -105,11 +106,13 @@ def link(parcel: Parcel, rest: list[Json], carried: Json) -> Parcel:
     return parcel
 
 
-def start_batch(frozen: Json, rest: list[Json], carried: Json) -> None:
+def start_batch(frozen: Json, rest: list[Json], carried: Json, session: object = None) -> None:
     id = frozen["id"]
     headers.create(id, frozen["about"], sequel(frozen, rest, carried))
     newcomers = (
-        loading.Newcomer(parcels.thaw(member), pages.place(pages.LOADER, position))
+        loading.Newcomer(
+            replace(parcels.thaw(member), session=session), pages.place(pages.LOADER, position)
+        )
         for position, member in enumerate(frozen["members"])
     )
     loading.load(id, loading.Source(pages.LOADER), newcomers)

@@ -13,7 +13,7 @@ from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
 
-from sqsjobs import clock, settings
+from sqsjobs import clock
 from sqsjobs.core import bulk
 from sqsjobs.core.features import Feature
 from sqsjobs.core.send import Parcel
@@ -148,7 +148,7 @@ class _Window(Feature):
             )
         # The rest wait for a commit. A member's comes before its own end, so they can be entered
         # as they are sent, and a rollback leaves nothing to wait for.
-        if self.member and not settings.current().outbox:
+        if self.member:
             self._awaits_commit = True
         else:
             self._enter(self._unsent.values(), State.DEFERRED)
@@ -157,6 +157,12 @@ class _Window(Feature):
         if queued and (sent := self._unsent.pop(parcel.envelope.id)) and self._awaits_commit:
             seat = {pages.seat(parcel.envelope.id): State.QUEUED}
             pages.mark(self.header.id, sent.page, seat, self.header.expires_at)
+
+    def on_left_in_outbox(self, parcel: Parcel) -> None:
+        if self._awaits_commit:  # The batch must not finish before this job has been sent.
+            page = self._unsent[parcel.envelope.id].page
+            seat = {pages.seat(parcel.envelope.id): State.DEFERRED}
+            pages.mark(self.header.id, page, seat, self.header.expires_at)
 
     def _enter(self, sent: Iterable[Newcomer], state: State) -> None:
         seats: defaultdict[str, dict[str, int]] = defaultdict(dict)

@@ -88,7 +88,9 @@ class ChainPlan(Part):
         rest, carried = self._after_first(id, checked(routing))
         if isinstance(first, Step):
             return send.dispatch(chains.link(first.prepare(id, routing), rest, carried))
-        chains.start_batch(first.freeze(id, routing)["batch"], rest, carried)
+        chains.start_batch(
+            first.freeze(id, routing)["batch"], rest, carried, routing.get("session")
+        )
         return Receipt(id, "queued")
 
     async def adispatch(self, **routing: Unpack[Routing]) -> Receipt:

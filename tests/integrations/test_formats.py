@@ -11,8 +11,8 @@ from django.core.management import call_command
 
 from sqsjobs import Job, Ref, connections, failed, settings, stores
 from sqsjobs.core import codec
-from tests.backends.servers import redis_client
-from tests.integrations.helpers import queued
+from tests.backends.servers import redis_client, sql
+from tests.integrations.helpers import queued, relay_once
 from tests.integrations.library.models import Book, Card, Loan
 from tests.integrations.mapped import Airing, Show
 from tests.support.site import ROOT
@@ -54,6 +54,21 @@ def test_outbox_rows(orm, url):
     restore(url, "outbox-v1.sql")
     site.run("relay", "--once")
     assert queued(site.sqs) + queued(site.sqs, "line.fifo") == ["plain", "in line"]
+
+
+def test_outbox_rows_that_name_their_endpoint(orm, url, site):
+    site.set(SQSJOBS_STORE="memory")
+    site.provision("line.fifo")
+    restore(url, "outbox-v2.sql")
+    assert relay_once() == 0
+    sql(
+        url,
+        "UPDATE sqsjobs_outbox SET payload = "
+        f"replace(payload, 'http://127.0.0.1:9', '{site.sqs.url}')",
+    )
+    assert relay_once() == 4
+    assert sorted(queued(site.sqs)) == ["debounced", "plain", "unique"]
+    assert queued(site.sqs, "line.fifo") == ["in line"]
 
 
 def test_the_keys_of_refs(django_db, Session, jobs):

@@ -11,11 +11,11 @@ from fastapi.testclient import TestClient
 from sqlalchemy import orm
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
 
-from sqsjobs import DispatchError
+from sqsjobs import DispatchError, batch, chain, dispatch_many, settings
 from sqsjobs.contrib.sqlalchemy import share_sessions, watch
 from sqsjobs.errors import ConfigurationError
 from tests.integrations import mapped
-from tests.integrations.helpers import caught, on_both, on_postgres, queued
+from tests.integrations.helpers import caught, on_both, on_postgres, queued, relay_once
 from tests.integrations.mapped import Show
 from tests.support.app import Scripted
 
@@ -38,17 +38,22 @@ WORK = {
     "delete": lambda session: session.delete(session.get(Show, 1)),
     "update": lambda session: session.execute(sa.update(Show).values(title="new")),
     "text": lambda session: session.execute(sa.text("/* select */ DELETE FROM shows")),
-    "cte": lambda session: session.execute(sa.text("WITH x AS (SELECT 1) DELETE FROM shows")),
+    "returning": lambda session: session.scalar(sa.text("DELETE FROM shows RETURNING id")),
     "connection": lambda session: session.connection().execute(sa.insert(Show).values(id=2)),
 }
 READS = {
     "get": lambda session: session.get(Show, 1),
     "text": lambda session: session.execute(sa.text("-- why\n select 1")),
     "the word": lambda session: session.execute(sa.text("select 'update' as \"delete\"")),
+    "a phrase": lambda session: session.execute(
+        sa.text("select 1 where 'x' != 'ready for update'")
+    ),
+    "brackets": lambda session: session.execute(sa.text("select '(delete me)'")),
     "same value": lambda session: setattr(session.get(Show, 1), "title", ""),
 }
 
 
+@on_both
 @pytest.mark.parametrize("work", WORK)
 def test_a_session_with_something_to_commit_holds_the_job(Session, show, jobs, work, caplog):
     for ending in ("rollback", "close", "commit"):
@@ -61,6 +66,7 @@ def test_a_session_with_something_to_commit_holds_the_job(Session, show, jobs, w
     assert caplog.text.count("closed with no commit") == 1
 
 
+@on_both
 @pytest.mark.parametrize("read", READS)
 def test_a_session_that_has_only_read_holds_nothing(Session, show, jobs, read):
     with Session() as session:
@@ -71,11 +77,51 @@ def test_a_session_that_has_only_read_holds_nothing(Session, show, jobs, read):
 @on_postgres
 def test_a_row_lock_is_something_to_commit_and_autocommit_is_not(engine, Session, show, jobs):
     with Session() as session:
+        session.execute(sa.text("SET LOCAL statement_timeout = 9000"))
+        session.execute(sa.text("TABLE shows"))
+        session.get(Show, 1, with_for_update={"read": True})
+        assert Scripted().dispatch().status == "queued"
         session.get(Show, 1, with_for_update=True)
+        assert Scripted().dispatch().status == "deferred"
+    with Session() as session:
+        session.execute(sa.select(sa.delete(Show).returning(Show.id).cte()))
         assert Scripted().dispatch().status == "deferred"
     with Session(bind=engine.execution_options(isolation_level="AUTOCOMMIT")) as session:
         session.execute(sa.delete(Show))
         assert Scripted().dispatch().status == "queued"
+
+
+def test_a_named_session_is_waited_for_whatever_it_has_done(Session, watching, jobs):
+    jobs_and_plans = [
+        Scripted(key="job"),
+        chain(Scripted(key="step"), Scripted(key="later step")),
+        batch([Scripted(key="member")]),
+        chain(batch([Scripted(key="nested")]), Scripted(key="later step")),
+    ]
+    scoped = watching(orm.scoped_session(Session))
+    for ending in (scoped.rollback, scoped.commit):
+        with Session.begin():  # Without session=, the jobs would wait for this one.
+            for each in jobs_and_plans:
+                each.dispatch(session=scoped)
+            dispatch_many([Scripted(key="many")], session=scoped())
+        assert caught(jobs) == []
+        ending()
+    assert caught(jobs) == ["job", "step", "member", "nested", "many"]
+    with pytest.raises(ConfigurationError, match=r"session=Session\(\)"):
+        asyncio.run(Scripted().adispatch(session=scoped))
+
+
+def test_a_named_session_may_be_async_and_must_be_watched(engine, Async, site):
+    async def main():
+        async with Async() as session:
+            assert (await Scripted().adispatch(session=session)).status == "deferred"
+            await session.commit()
+
+    asyncio.run(main())
+    for wrong in (orm.Session(engine), "session"):
+        with pytest.raises(ConfigurationError, match="watched SQLAlchemy session"):
+            Scripted(key="refused").dispatch(session=wrong)
+    assert queued(site.sqs) == ["job"]
 
 
 def test_a_job_dispatched_after_the_commit_is_not_lost_to_the_refresh(Session, jobs):
@@ -140,9 +186,14 @@ def test_what_can_be_watched(engine, watching, jobs):
         watch(orm.Session())
 
 
-def test_a_session_joined_to_an_outer_transaction_suits_tests_and_is_refused_elsewhere(
+def test_a_session_joined_to_an_outer_transaction_suits_tests_and_otherwise_needs_the_outbox(
     engine, Session, site, request
 ):
+    with engine.begin() as connection, Session(bind=connection) as session:
+        session.add(Show())
+        Scripted(key="by a worker").dispatch()
+    assert (site.sqs.size(), relay_once(), queued(site.sqs)) == (0, 1, ["by a worker"])
+    settings.configure(outbox=False)
     with engine.begin() as connection, Session(bind=connection) as session:
         session.add(Show())
         with pytest.raises(ConfigurationError, match="joined"):
@@ -173,7 +224,9 @@ def test_async_sessions_in_concurrent_tasks_each_hold_their_own_jobs(Async, site
     assert sorted(queued(site.sqs)) == ["0", "2", "4"]
 
 
-def test_an_async_engine_can_be_watched_and_its_commit_reports_a_refusal(url, watching, site):
+def test_an_async_engine_can_be_watched_and_its_commit_reports_a_refusal(
+    engine, url, watching, site
+):
     async def main():
         async with AsyncSession(watching(mapped.async_engine(url))) as session:
             await session.begin()

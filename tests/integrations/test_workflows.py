@@ -1,15 +1,19 @@
 """Unique jobs, chains and batches in a transaction."""
 
+from contextlib import nullcontext
+
 import pytest
 from asgiref.sync import async_to_sync
 from django.db import transaction
 from sqlalchemy.orm import scoped_session
 
 import sqsjobs.aws_lambda
-from sqsjobs import DispatchError, batch, chain
+from sqsjobs import DispatchError, batch, chain, connections
+from sqsjobs.core.process import process
+from sqsjobs.core.watch import Watch
 from sqsjobs.errors import ConfigurationError
 from tests.backends.servers import sql
-from tests.integrations.helpers import caught, queued, rolled_back
+from tests.integrations.helpers import caught, left_behind, queued, relay_once, rolled_back
 from tests.integrations.mapped import Show
 from tests.integrations.once import Once
 from tests.support import ledger
@@ -92,12 +96,11 @@ def test_their_adispatch_joins_a_sync_callers_transaction(django_db, jobs):
 def test_they_go_through_the_outbox_and_the_relay_takes_the_locks(orm, url, empty):
     site = orm.site()
     site.set(
-        SQSJOBS_OUTBOX="true",
         SQSJOBS_STORE=empty("sqlite"),
         SQSJOBS_APP="tests.integrations.once,tests.integrations.mapped",
     )
     site.provision("default")
-    with orm.atomic():
+    with left_behind(), orm.atomic():
         for plan in [*plans(), Once(key="once"), Once(key="once")]:
             plan.dispatch()
     assert (site.sqs.size(), sql(url, "SELECT count(*) FROM sqsjobs_outbox")) == (0, [(7,)])
@@ -106,6 +109,31 @@ def test_they_go_through_the_outbox_and_the_relay_takes_the_locks(orm, url, empt
     site.noted("done", len(EVERYTHING) + 1)
     site.drained()
     assert sorted(each.key for each in site.notes("done")) == sorted({*EVERYTHING, "once"})
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback", "left behind"])
+def test_a_batch_waits_for_just_the_jobs_that_a_member_has_committed(orm, site, ending):
+    site.set(SQSJOBS_STORE="memory")
+
+    class Adds(Scripted):
+        def handle(self):
+            transaction = rolled_back(orm.atomic()) if ending == "rollback" else orm.atomic()
+            with left_behind() if ending == "left behind" else nullcontext(), transaction:
+                sqsjobs.current_job().batch.add([Scripted(key="added")])
+
+    def run_next_job():
+        connection = connections.get()
+        [message] = connection.receive("default", limit=1, wait=0, lease=60)
+        assert process(message, connection, Watch()).hide_for is None
+        connection.delete("default", [message.handle])
+
+    started = batch([Adds()]).dispatch()
+    run_next_job()
+    if ending != "rollback":
+        assert not sqsjobs.Batch.get(started.id).finished
+        assert relay_once() == (ending == "left behind")
+        run_next_job()
+    assert sqsjobs.Batch.get(started.id).finished
 
 
 def test_a_session_that_a_job_leaves_open_holds_up_neither_its_chain_nor_the_next_job(

@@ -93,9 +93,8 @@ def start_functions(site):
 def test_a_burst_keeps_to_its_limit_and_holds_nobody_up(site, serve, endpoints, empty, start):
     open_example(site, "webhooks")
     database = empty("postgres").replace("postgresql:", "postgresql+psycopg:")
-    site.set(DATABASE_URL=database, SQSJOBS_STORE=empty("redis"), SQSJOBS_OUTBOX="true")
+    site.set(DATABASE_URL=database, SQSJOBS_STORE=empty("redis"))
     api, calls = serve("-m", "uvicorn", "main:app", "--port"), endpoints.calls
-    site.start("relay")
     start(site)
 
     def publish(tenant, count, **subscription):

@@ -1,4 +1,4 @@
-"""Applying `settings.SQSJOBS`."""
+"""Applying `settings.SQSJOBS`, and making the outbox known to workers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +21,12 @@ class SqsJobsConfig(AppConfig):
         self._apply()
         settings.configure(**earlier)
         setting_changed.connect(self._apply)
+
+        # These import the model, which Django allows only now.
+        from sqsjobs.contrib.django import outbox
+        from sqsjobs.contrib.outbox import relay
+
+        relay.register(outbox.databases)
 
     def _apply(self, setting: str = "SQSJOBS", **_: object) -> None:
         if setting != "SQSJOBS":

@@ -10,7 +10,6 @@ from django.conf import settings
 from django.db import connections
 from django.utils.module_loading import module_has_submodule
 
-from sqsjobs.contrib import outbox
 from sqsjobs.core import context, registry
 from sqsjobs.errors import AppImportError, SqsJobsError
 
@@ -32,10 +31,6 @@ def load() -> None:
         for name in _import_from_each_app("tasks"):
             for inner in [each for each in sys.modules if f"{each}.".startswith(f"{name}.")]:
                 adopt_tasks(sys.modules[inner])
-    if apps.is_installed(APP):
-        from sqsjobs.contrib.django.outbox import DjangoOutbox
-
-        outbox.known[APP] = DjangoOutbox()
     _share_nothing_with_forks()
 
 

@@ -37,6 +37,8 @@ class Django(Feature):
             raise ConfigurationError(
                 "settings.SQSJOBS is not read until sqsjobs.contrib.django is in INSTALLED_APPS."
             )
+        if parcel.session is not None:  # The caller has named a SQLAlchemy session to wait for.
+            return False
         return parcel.after_commit and transactions.hold(Deferred(parcel, send))
 
     @contextmanager

@@ -3,7 +3,7 @@ from django.db.models.functions import Now
 
 
 class OutboxJob(models.Model):
-    """A committed job that `sqsjobs relay` has not yet sent."""
+    """A committed job that has not yet been sent to its queue."""
 
     id = models.BigAutoField(primary_key=True)
     queue = models.CharField(max_length=255)

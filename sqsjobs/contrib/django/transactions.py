@@ -2,6 +2,9 @@
 
 `on_commit` keeps the list, and prunes it at each rollback. But one callback that raises would lose
 all later ones, so the jobs are sent together after the callbacks, whatever those do.
+
+A job waits for every database that has a transaction open. Its row in the outbox must not outlive
+a rollback in any of them, so the row is written when only one of them is left to commit.
 """
 
 from collections.abc import Callable
@@ -12,6 +15,7 @@ from django.apps import apps
 from django.db import connections
 
 from sqsjobs.contrib.deferred import Deferred, release
+from sqsjobs.contrib.outbox.table import MissingTable
 from sqsjobs.errors import ConfigurationError
 
 
@@ -41,17 +45,54 @@ def hold(deferred: Deferred) -> bool:
         return False
     deferred.accept()
     aliases = {connection.alias for connection in waited_for}
-    if deferred.is_for_outbox:
-        if not apps.is_installed("sqsjobs.contrib.django"):
-            raise ConfigurationError("The outbox needs sqsjobs.contrib.django in INSTALLED_APPS.")
-        from sqsjobs.contrib.django import outbox
-
-        outbox.write(deferred.parcel, aliases)
-        return True
+    if deferred.columns is not None:
+        _require_table(aliases)
+    if len(waited_for) == 1:
+        _write_row(deferred, waited_for[0].alias)
     for connection in waited_for:
         _hook(connection)
         connection.on_commit(_Held(deferred, aliases, connection.alias))
     return True
+
+
+def _require_table(aliases: set[str]) -> None:
+    """Raise if the table belongs in some of these databases, and is in none of them."""
+    if not apps.is_installed("sqsjobs.contrib.django"):
+        raise MissingTable("Add sqsjobs.contrib.django to INSTALLED_APPS, and migrate.")
+    from sqsjobs.contrib.django.outbox import DjangoOutbox
+
+    outboxes = [DjangoOutbox(alias) for alias in sorted(aliases)]
+    allowed = [outbox for outbox in outboxes if outbox.is_allowed()]
+    if allowed and not any(outbox.has_table() for outbox in allowed):
+        raise allowed[0].missing_table()
+
+
+def _write_row(deferred: Deferred, alias: str) -> None:
+    """Write the job's row. In a database that keeps no outbox, the job waits in memory alone."""
+    if deferred.columns is None:
+        return
+    from sqsjobs.contrib.django.outbox import DjangoOutbox
+
+    outbox = DjangoOutbox(alias)
+    if outbox.is_allowed() and outbox.has_table():
+        outbox.write(deferred)
+
+
+def _write_rows_in_last_database(committed: list[_Held]) -> None:
+    """After one database's commit, write the rows of the jobs that now wait for only one more."""
+    for connection in connections.all(initialized_only=True):
+        candidates = [each for each in committed if each.uncommitted == {connection.alias}]
+        if not candidates or not connection.in_atomic_block or connection.get_rollback():
+            continue
+        # A job is no longer among the callbacks there if its savepoint has been rolled back.
+        still_waiting = {id(each.deferred) for each in _held_by(connection)}
+        for each in candidates:
+            if id(each.deferred) in still_waiting:
+                _write_row(each.deferred, connection.alias)
+
+
+def _held_by(connection: Any) -> list[_Held]:
+    return [call for _, call, _ in connection.run_on_commit if isinstance(call, _Held)]
 
 
 def _in_transaction(connection: Any, is_real: bool) -> bool:
@@ -77,12 +118,11 @@ def _hook(connection: Any) -> None:
     run_callbacks: Callable[[], None] = connection.run_and_clear_commit_hooks
     release_savepoint: Callable[[str], None] = connection.savepoint_commit
 
-    def held() -> list[_Held]:
-        return [call for _, call, _ in connection.run_on_commit if isinstance(call, _Held)]
-
     def after_commit() -> None:
-        freed = [each.deferred for each in held() if each.free()]
+        committed = _held_by(connection)
+        freed = [each.deferred for each in committed if each.free()]
         try:
+            _write_rows_in_last_database(committed)
             run_callbacks()
         finally:
             release(freed)
@@ -90,7 +130,8 @@ def _hook(connection: Any) -> None:
     def after_savepoint(id: str) -> None:
         release_savepoint(id)
         if _is_only_a_test(connection):
-            release([each.deferred for each in held() if not each.deferred.is_real and each.free()])
+            faked = [each for each in _held_by(connection) if not each.deferred.is_real]
+            release([each.deferred for each in faked if each.free()])
 
     connection.run_and_clear_commit_hooks = after_commit
     connection.savepoint_commit = after_savepoint

@@ -1,8 +1,9 @@
 """What SQLAlchemy adds to each job: waiting for the commit, and a session for its rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from inspect import iscoroutinefunction
+from typing import Any
 
 from sqsjobs.contrib.deferred import Deferred
 from sqsjobs.contrib.refs import ending_if_missing
@@ -15,6 +16,10 @@ from sqsjobs.core.send import Parcel
 
 
 class AfterCommit(Feature):
+    async def bridge(self) -> Callable[[Callable[[], Any]], Awaitable[Any]] | None:
+        await transactions.before_awaited_dispatch()
+        return None
+
     def defer(self, parcel: Parcel, send: Callable[[], object]) -> bool:
         return parcel.after_commit and transactions.hold(Deferred(parcel, send))
 

@@ -49,8 +49,13 @@ def run_in(session: Any, work: Callable[[Session], T]) -> T:
     return results[0]
 
 
+def in_async_call() -> bool:
+    """Say whether this code runs inside an async session's call, where it may use that session."""
+    return "greenlet" in sys.modules and concurrency.in_greenlet()
+
+
 def off_loop(work: Callable[[], T]) -> T:
     """Within an async session's call, leave its event loop free while the work blocks."""
-    if "greenlet" not in sys.modules or not concurrency.in_greenlet():
+    if not in_async_call():
         return work()
     return sa.util.await_only(asyncio.to_thread(work))

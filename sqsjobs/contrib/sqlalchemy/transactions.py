@@ -1,14 +1,18 @@
 """Following each watched session's transaction, and holding dispatches until it commits.
 
-`dispatch()` is not given a session. It takes the one that its thread or task used last, among
+Unless `dispatch()` is given a session, it takes the one that its thread or task used last, among
 those that have something to commit.
+
+Rows for the outbox are written just before the commit, because a dispatch may be on a thread that
+must not use the session. They are sent once the transaction has ended and freed its connection.
 """
 
-import re
+import asyncio
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -16,27 +20,27 @@ import sqlalchemy as sa
 from sqlalchemy.event import listens_for
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin, scoped_session
 
-from sqsjobs import settings
 from sqsjobs.contrib.deferred import Deferred, release
-from sqsjobs.contrib.outbox import columns
-from sqsjobs.contrib.sqlalchemy import outbox
-from sqsjobs.contrib.sqlalchemy.sources import off_loop, watched
+from sqsjobs.contrib.outbox import relay
+from sqsjobs.contrib.sqlalchemy import outbox, writes
+from sqsjobs.contrib.sqlalchemy.sources import in_async_call, off_loop, watched
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.logs import log
 
 KEY = "sqsjobs"  # in `Session.info`: what was given to `watch`
 _STATE = "sqsjobs.transaction"
 
-_READS = re.compile(
-    r"(\s|\(|/\*.*?\*/|--[^\n]*)*+(select|with|show|explain|pragma|set|begin|values)\b",
-    re.IGNORECASE | re.DOTALL,
-)
-_WRITES = re.compile(  # inside a statement that begins like a read
-    r"[()]\s*(insert|update|delete|merge)\s|\bfor\s+(no\s+key\s+)?update\b", re.IGNORECASE
-)
-
 _used: ContextVar[tuple[ref[Session], ...]] = ContextVar("sqsjobs.sessions", default=())
 _shared: ContextVar[list[ref[Session]] | None] = ContextVar("sqsjobs.shared", default=None)
+_awaiting_thread: ContextVar[int] = ContextVar("sqsjobs.awaiting_thread")
+
+
+@dataclass(frozen=True)
+class _Savepoint:
+    """A transaction's counts, as they were when a savepoint began."""
+
+    held: int
+    written: int
 
 
 class _Transaction:
@@ -44,17 +48,30 @@ class _Transaction:
 
     def __init__(self, explicit: bool, joined: bool) -> None:
         self.has_work = explicit
-        self.joined = joined  # to a connection's transaction, which commits later or never
+        self.joined = joined  # It is part of a connection's transaction, which ends later.
+        self.thread = threading.get_ident()  # This thread used the session last.
+        self.task_id: int | None = None  # For an async session, this task used it last.
+        self.lacks_table = False
+        self.engines_written: list[sa.Engine] = []
         self.held: list[Deferred] = []
-        self.rows: list[tuple[Deferred, dict[str, Any]]] = []
-        self.written = 0  # of the rows
-        # For each open savepoint: the three counts above, as they were when it began.
-        self.marks: list[tuple[int, int, int]] = []
-        self.released = self.committed = self.rolled_back = False
-        self.lock = threading.Lock()  # a background task's dispatch may race with the commit
+        self.written = 0  # This many of the held jobs have been offered to the outbox.
+        self.savepoints: list[_Savepoint] = []
+        self.savepoint_released = False
+        self.commit_begun = False
+        self.committed = False
+        self.rolled_back = False
+        self.lock = threading.Lock()  # A background task's dispatch may race with the commit.
 
 
-_by_connection: WeakKeyDictionary[sa.Connection, _Transaction] = WeakKeyDictionary()
+@dataclass(frozen=True)
+class _Connected:
+    """A connection's part in a transaction, and its activity when that began."""
+
+    transaction: _Transaction
+    sqlite_activity: writes.SqliteActivity | None
+
+
+_by_connection: WeakKeyDictionary[sa.Connection, _Connected] = WeakKeyDictionary()
 
 
 async def share_sessions() -> None:
@@ -91,29 +108,108 @@ def has_work(session: Session) -> bool:
     return state.has_work or bool(session.new or session.deleted or _has_changes(session))
 
 
-def hold(deferred: Deferred) -> bool:
-    """False if there is no transaction to wait for."""
+async def before_awaited_dispatch() -> None:
+    """Do what `adispatch` can only do on the caller's loop, before it moves to another thread."""
+    _awaiting_thread.set(threading.get_ident())
+    if not relay.is_in_use():
+        return
     for session in sessions():
-        if (state := session.info.get(_STATE)) and has_work(session):
-            deferred.accept()
-            with state.lock:
-                if not state.committed:
-                    _hold(deferred, state)
-                    return True
-    return False
+        state: _Transaction | None = session.info.get(_STATE)
+        # Another task's session might be in the middle of a query.
+        if state is None or state.task_id != id(asyncio.current_task()):
+            continue
+        bind = _outbox_bind(session, state)
+        if bind is None or outbox.is_known_to_have_table(bind):
+            continue
+        if session.is_active and has_work(session):
+            state.lacks_table = not await sa.util.greenlet_spawn(outbox.has_table, session, bind)
 
 
-def _hold(deferred: Deferred, state: _Transaction) -> None:
-    state.has_work = True
-    if deferred.is_for_outbox:
-        state.rows.append((deferred, columns(deferred.parcel)))
-    elif state.joined and deferred.is_real:
+def hold(deferred: Deferred) -> bool:
+    """Keep a job until its session commits. Returns False if there is none to wait for."""
+    if deferred.parcel.session is None:
+        return any(has_work(session) and _hold(deferred, session) for session in sessions())
+    session = _sync_session(deferred.parcel.session)
+    if session is None or not _is_watched(session):
+        return False  # The core refuses a session that no integration has recognised.
+    if not session.in_transaction():
+        session.begin()
+    if _STATE not in session.info:
+        return False  # Its transaction began before it was watched.
+    deferred.parcel.session = None
+    return _hold(deferred, session)
+
+
+def _sync_session(given: Any) -> Session | None:
+    """Return the plain session behind what was passed as `session=`."""
+    if hasattr(given, "session_factory"):
+        this_thread = threading.get_ident()
+        if _awaiting_thread.get(this_thread) != this_thread:
+            raise ConfigurationError(
+                "adispatch() cannot tell which session a scoped session stands for. "
+                "Call it, as in adispatch(session=Session())."
+            )
+        given = given()
+    session = getattr(given, "sync_session", given)
+    return session if isinstance(session, Session) else None
+
+
+def _hold(deferred: Deferred, session: Session) -> bool:
+    state: _Transaction | None = session.info.get(_STATE)
+    if state is None or state.committed:
+        return False
+    deferred.accept()
+    has_row = deferred.columns is not None
+    if state.joined and deferred.is_real and not has_row:
         raise ConfigurationError(
             "This session has joined a connection's transaction, whose commit it cannot see. "
             "Let the session begin the transaction, use the outbox, or pass after_commit=False."
         )
-    else:
+    bind = _outbox_bind(session, state) if has_row else None
+    may_query = bind is not None and _may_query(session, state, bind)
+    if bind is not None and may_query:
+        state.lacks_table = not outbox.has_table(session, bind)
+    if has_row and state.lacks_table:
+        raise outbox.missing_table()
+    with state.lock:
+        if state.committed:
+            return False
+        state.has_work = True
         state.held.append(deferred)
+    if may_query and (state.joined or state.commit_begun):
+        _write_rows(session, state)  # There may be no later `before_commit` to do it.
+    return True
+
+
+def _may_query(session: Session, state: _Transaction, bind: sa.Engine | sa.Connection) -> bool:
+    """Say whether the code that is dispatching can safely use the session."""
+    if state.thread != threading.get_ident() or not session.is_active:
+        return False
+    return in_async_call() or not bind.dialect.is_async
+
+
+def _outbox_bind(session: Session, state: _Transaction) -> sa.Engine | sa.Connection | None:
+    """Choose the database for the rows: one that the session has written to, if that is known."""
+    own = session.bind
+    if own is not None and (own.engine in state.engines_written or not state.engines_written):
+        return own
+    return state.engines_written[0] if state.engines_written else None
+
+
+def _write_rows(session: Session, state: _Transaction) -> None:
+    unwritten = state.held[state.written :]
+    jobs = [deferred for deferred in unwritten if deferred.columns is not None]
+    if jobs:
+        bind = _outbox_bind(session, state) or _any_bind(session)
+        outbox.write(session, bind, jobs)
+    state.written += len(unwritten)
+
+
+def _any_bind(session: Session) -> sa.Engine | sa.Connection:
+    source = watched.get(session.info.get(KEY))
+    if source is not None and source.engines:
+        return min(source.engines, key=str)
+    return session.get_bind()
 
 
 def _has_changes(session: Session) -> bool:
@@ -128,11 +224,27 @@ def _is_watched(session: Session) -> bool:
 
 
 def _note_use(session: Session) -> None:
+    state: _Transaction | None = session.info.get(_STATE)
+    if state is not None:
+        state.thread = threading.get_ident()
+        state.task_id = _async_task_id(session)
     if _STATE in session.info and (before := _used.get())[:1] != (latest := ref(session),):
         # A new tuple, so that tasks which inherited the old one do not see each other's sessions.
         _used.set((latest, *(each for each in before if each != latest and _is_open(each()))))
         if (everywhere := _shared.get()) is not None and latest not in everywhere:
             everywhere.append(latest)
+
+
+def _async_task_id(session: Session) -> int | None:
+    """Identify the running task, if this session is the inside of an async one."""
+    if session.bind is not None and not session.bind.dialect.is_async:
+        return None
+    if session.bind is None and not in_async_call():
+        return None
+    try:
+        return id(asyncio.current_task())
+    except RuntimeError:  # No loop is running on this thread.
+        return None
 
 
 def _is_open(session: Session | None) -> bool:
@@ -149,24 +261,37 @@ def _began(session: Session, transaction: SessionTransaction) -> None:
         )
     elif transaction.nested and (state := session.info.get(_STATE)):
         state.has_work = True
-        state.marks.append((len(state.held), len(state.rows), state.written))
+        state.savepoints.append(_Savepoint(len(state.held), state.written))
     _note_use(session)
 
 
 @listens_for(Session, "after_begin")
 def _connected(session: Session, _: object, connection: sa.Connection) -> None:
     state = session.info.get(_STATE)
-    if state and not state.has_work and not connection._is_autocommit_isolation():
-        if connection not in _by_connection:
-            sa.event.listen(connection, "before_cursor_execute", _executing)
-        _by_connection[connection] = state
+    if state is None or writes.is_autocommit(connection):
+        return
+    if connection not in _by_connection:
+        sa.event.listen(connection, "after_cursor_execute", _executed)
+    _by_connection[connection] = _Connected(state, writes.sqlite_activity(connection))
 
 
-def _executing(connection: sa.Connection, cursor: object, statement: str, *_: object) -> None:
-    state = _by_connection[connection]
-    state.has_work = (
-        state.has_work or not _READS.match(statement) or bool(_WRITES.search(statement))
-    )
+def _executed(
+    connection: sa.Connection,
+    cursor: object,
+    statement: str,
+    parameters: object,
+    context: object,
+    executemany: bool,
+) -> None:
+    connected = _by_connection[connection]
+    state = connected.transaction
+    if connection.engine in state.engines_written:
+        return
+    activity = writes.sqlite_activity(connection)
+    sqlite_has_written = activity and activity.has_written_since(connected.sqlite_activity)
+    if sqlite_has_written or writes.has_written(cursor, context):
+        state.has_work = True
+        state.engines_written.append(connection.engine)
 
 
 @listens_for(Session, "do_orm_execute")
@@ -181,19 +306,22 @@ def _adding(session: Session, row: object) -> None:
 
 @listens_for(Session, "before_commit")
 def _committing(session: Session) -> None:
-    if (state := session.info.get(_STATE)) and settings.current().outbox:
-        session.flush()  # its listeners may dispatch
-        if rows := [row for _, row in state.rows[state.written :]]:
-            outbox.write(session, rows)
-            state.written += len(rows)
+    state = session.info.get(_STATE)
+    if state is None:
+        return
+    state.thread = threading.get_ident()
+    if state.held:
+        session.flush()  # This shows which databases the session writes to.
+        _write_rows(session, state)
+    state.commit_begun = True
 
 
 @listens_for(Session, "after_commit")
 def _committed(session: Session) -> None:
     if not (state := session.info.get(_STATE)):
         return
-    if state.marks:  # only a savepoint
-        state.released = True
+    if state.savepoints:
+        state.savepoint_released = True
         return
     with state.lock:
         state.committed = True
@@ -201,7 +329,7 @@ def _committed(session: Session) -> None:
 
 @listens_for(Session, "after_rollback")
 def _rolled_back(session: Session) -> None:
-    if (state := session.info.get(_STATE)) and not state.marks:
+    if (state := session.info.get(_STATE)) and not state.savepoints:
         state.rolled_back = True
 
 
@@ -210,15 +338,28 @@ def _ended(session: Session, transaction: SessionTransaction) -> None:
     if not (state := session.info.get(_STATE)):
         return
     if transaction.nested:
-        held, rows, written = state.marks.pop()
-        if not state.released:
-            del state.held[held:], state.rows[rows:]
-            state.written = written
-        state.released = False
+        savepoint = state.savepoints.pop()
+        if not state.savepoint_released:
+            del state.held[savepoint.held :]
+            state.written = savepoint.written
+            for deferred in state.held[savepoint.written :]:
+                deferred.table = None  # Its row was written inside the savepoint.
+        state.savepoint_released = False
     elif transaction.parent is None:
         del session.info[_STATE]
-        waiting = state.held + [deferred for deferred, _ in state.rows[state.written :]]
-        if waiting and state.committed:  # an error from `after_commit` would wedge the session
-            off_loop(lambda: release(waiting))
-        elif waiting and not state.rolled_back:
-            log.warning("A session was closed with no commit: %d job(s) not sent.", len(waiting))
+        _finish(state)
+
+
+def _finish(state: _Transaction) -> None:
+    """Send the jobs. This is not done in `after_commit`, where an error would break the session."""
+    waiting = state.held
+    if state.joined and not state.rolled_back:
+        # These rows are committed later or never, by the connection. Workers will find them.
+        for deferred in waiting:
+            if deferred.table is not None:
+                off_loop(deferred.leave_in_outbox)
+        waiting = [deferred for deferred in waiting if deferred.table is None]
+    if waiting and state.committed:
+        release(waiting, off_loop)
+    elif waiting and not state.rolled_back:
+        log.warning("A session was closed with no commit: %d job(s) not sent.", len(waiting))

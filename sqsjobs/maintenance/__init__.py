@@ -1,0 +1,1 @@
+"""Periodic work that both the worker and the Lambda tick do."""
