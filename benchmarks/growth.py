@@ -84,7 +84,7 @@ def commands(count):
         cli("failed forget", "--all", "--yes")
         cli("schedule list")
         cli("schedule run")
-    with installation("features_in_sql", SQSJOBS_OUTBOX=True) as bench:
+    with installation("features_in_sql", LEAVE_ROWS_IN_OUTBOX=True) as bench:
         bench.run("-m", "features_in_sql", "dispatch", IN_SQL, count)
         assert json.loads(cli("relay", "--once", "--json"))["relayed"] == count
     return figures

@@ -1,10 +1,12 @@
 """The same for jobs that carry a row, and are dispatched in a transaction."""
 
+import os
 import sys
 
 from sqlalchemy import create_engine, orm
 
 from sqsjobs import Job, Ref
+from sqsjobs.contrib.outbox.sender import Sender
 from sqsjobs.contrib.sqlalchemy import outbox_table, watch
 
 engine = create_engine("sqlite:///app.sqlite3")
@@ -39,6 +41,8 @@ def in_one_transaction(count):
 if __name__ == "__main__":
     import features
 
+    if os.environ.get("LEAVE_ROWS_IN_OUTBOX"):  # This gives the relay a backlog to be timed on.
+        Sender.send = lambda sender, jobs: None
     outbox_table(Base.metadata)
     Base.metadata.create_all(engine)
     features.main({"Ref, after commit": in_one_transaction}, *sys.argv[1:])

@@ -19,4 +19,4 @@ class Event(Base):
     delivered: Mapped[bool] = mapped_column(default=False)
 
 
-outbox_table(Base.metadata)  # used when SQSJOBS_OUTBOX=true
+outbox_table(Base.metadata)  # Jobs are kept in this table until they have been sent.

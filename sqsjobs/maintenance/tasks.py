@@ -1,5 +1,7 @@
 """The list of periodic tasks. A worker repeats each in a thread, and a tick runs each once."""
 
+import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -44,3 +46,23 @@ def run_once(task: Task, should_stop: Callable[[], bool]) -> None:
         task.run(should_stop)
     except Exception:
         log.exception("The periodic task %r failed.", task.name)
+
+
+def run_each_once(seconds: float) -> None:
+    """Run every task once, side by side, and ask them to stop after that many seconds.
+
+    A task that hangs, as on a database that never answers, is waited for only twice as long.
+    """
+    stop_at = time.monotonic() + seconds
+
+    def should_stop() -> bool:
+        return time.monotonic() > stop_at
+
+    threads = [
+        threading.Thread(target=run_once, args=(task, should_stop), daemon=True)
+        for task in registered()
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(stop_at + seconds - time.monotonic(), 0))

@@ -23,6 +23,7 @@ from sqsjobs.contrib.outbox import relay as relay_module
 from sqsjobs.contrib.outbox.table import ROWS_AT_ONCE
 from sqsjobs.core import registry
 from sqsjobs.errors import ConfigurationError, Unavailable
+from sqsjobs.maintenance import tasks
 from sqsjobs.operations.queues import provision
 from tests.backends.servers import drop_connections, sql
 from tests.integrations import mapped, once
@@ -234,6 +235,19 @@ def test_a_worker_that_cannot_reach_the_database_logs_once_and_goes_on(site, tmp
     Scripted().dispatch()
     site.noted("done")
     assert (worker.stop(), worker.output.count("cannot be read")) == (0, 1)
+
+
+def test_a_periodic_task_that_hangs_or_raises_holds_up_no_other(monkeypatch, caplog):
+    monkeypatch.setattr(tasks, "_tasks", {})
+    unblocked = threading.Event()
+    finished = []
+    tasks.register(tasks.Task("hangs", 1, lambda _: finished.append(unblocked.wait(30))))
+    tasks.register(tasks.Task("raises", 1, lambda _: 1 / 0))
+    tasks.register(tasks.Task("works", 1, lambda _: finished.append("works")))
+    tasks.run_each_once(seconds=0.2)
+    assert finished == ["works"]
+    assert "'raises' failed" in caplog.text
+    unblocked.set()
 
 
 def test_rows_follow_the_transaction_and_keep_what_dispatch_was_told(orm, url, app):
