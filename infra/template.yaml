@@ -69,6 +69,7 @@ Conditions:
 
 Resources:
   # Whatever holds jobs outlives the stack.
+  # By its tag, the commands and the sweep find a queue that no job class names.
 
   Queue:
     Type: AWS::SQS::Queue
@@ -80,6 +81,7 @@ Resources:
       MessageRetentionPeriod: 604800
       VisibilityTimeout: !FindInMap [ByTimeout, !Ref Timeout, Visibility]
       SqsManagedSseEnabled: true
+      Tags: [{Key: !Sub "sqsjobs:${Prefix}:default", Value: "-"}]
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt FailedQueue.Arn
         maxReceiveCount: 10
@@ -105,6 +107,7 @@ Resources:
       MessageRetentionPeriod: 604800
       VisibilityTimeout: !FindInMap [ByTimeout, !Ref Timeout, Visibility]
       SqsManagedSseEnabled: true
+      Tags: [{Key: !Sub "sqsjobs:${Prefix}:default", Value: "-"}]
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt FailedFifoQueue.Arn
         maxReceiveCount: 1000 # here every wait costs a receive
@@ -187,8 +190,11 @@ Resources:
             Resource: [!GetAtt Queue.Arn, !GetAtt FailedQueue.Arn,
                        !GetAtt FifoQueue.Arn, !GetAtt FailedFifoQueue.Arn]
           - Effect: Allow
-            Action: [sqs:GetQueueUrl]
+            Action: [sqs:GetQueueUrl, sqs:ListQueueTags, sqs:TagQueue]
             Resource: [!GetAtt Queue.Arn, !GetAtt FifoQueue.Arn]
+          - Effect: Allow
+            Action: [sqs:ListQueues] # IAM cannot narrow this one
+            Resource: ["*"]
           - Effect: Allow
             Action: [dynamodb:DeleteItem, dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
             Resource: [!GetAtt Table.Arn]
@@ -207,7 +213,8 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
-            Action: [sqs:GetQueueAttributes, sqs:GetQueueUrl, sqs:PurgeQueue, sqs:SendMessage]
+            Action: [sqs:GetQueueAttributes, sqs:GetQueueUrl, sqs:ListQueueTags, sqs:PurgeQueue,
+                     sqs:SendMessage]
             Resource: [!GetAtt Queue.Arn, !GetAtt FifoQueue.Arn]
           - Effect: Allow
             Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes,
@@ -229,7 +236,7 @@ Resources:
             Resource:
               - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${Prefix}sqsjobs
           - Effect: Allow
-            Action: [lambda:ListEventSourceMappings] # IAM cannot narrow this one
+            Action: [lambda:ListEventSourceMappings, sqs:ListQueues] # IAM cannot narrow these
             Resource: ["*"]
 
   FunctionLogs:

@@ -18,14 +18,16 @@ locals {
     ]
     worker = [
       { Action = concat(local.send, local.consume), Resource = concat(local.queue_arns, local.failed_arns) },
-      { Action = ["sqs:GetQueueUrl"], Resource = local.queue_arns },
+      { Action = ["sqs:GetQueueUrl", "sqs:ListQueueTags", "sqs:TagQueue"], Resource = local.queue_arns },
+      # IAM cannot narrow this one.
+      { Action = ["sqs:ListQueues"], Resource = ["*"] },
       { Action = local.use_store, Resource = [local.table_arn] },
       { Action = ["s3:GetObject", "s3:PutObject"], Resource = [local.objects_arn] },
       # Without this, S3 reports a missing object as a denial.
       { Action = ["s3:ListBucket"], Resource = [local.bucket_arn] },
     ]
     operator = [
-      { Action = concat(local.send, ["sqs:GetQueueUrl", "sqs:PurgeQueue"]), Resource = local.queue_arns },
+      { Action = concat(local.send, ["sqs:GetQueueUrl", "sqs:ListQueueTags", "sqs:PurgeQueue"]), Resource = local.queue_arns },
       { Action = concat(local.send, local.consume), Resource = local.failed_arns },
       {
         Action   = concat(local.use_store, ["dynamodb:DescribeTable", "dynamodb:DescribeTimeToLive"])
@@ -37,8 +39,8 @@ locals {
         Action   = ["lambda:GetFunctionConcurrency", "lambda:GetFunctionConfiguration", "lambda:GetFunctionRecursionConfig"]
         Resource = [format(local.arn, "lambda", "function:${local.name}")]
       },
-      # IAM cannot narrow this one.
-      { Action = ["lambda:ListEventSourceMappings"], Resource = ["*"] },
+      # IAM cannot narrow these.
+      { Action = ["lambda:ListEventSourceMappings", "sqs:ListQueues"], Resource = ["*"] },
     ]
   }
 

@@ -17,6 +17,9 @@ resource "aws_sqs_queue" "jobs" {
   message_retention_seconds = 604800
   sqs_managed_sse_enabled   = true
 
+  # By this tag, the commands and the sweep find a queue that no job class names.
+  tags = { "sqsjobs:${var.prefix}:default" = "-" }
+
   # Time for Lambda to retry a throttled batch. Workers set their own leases.
   visibility_timeout_seconds = 6 * try(var.lambda.timeout, 120)
 

@@ -5,12 +5,12 @@ import time
 
 import click
 
-from sqsjobs import failed
+from sqsjobs import connections, failed
 from sqsjobs.cli.failed import PARTIAL
 from sqsjobs.cli.options import json_option, queues_option, with_app
 from sqsjobs.cli.output import print_json, print_table, progress_bar, say
 from sqsjobs.cli.queues import APP_QUEUES
-from sqsjobs.core import registry
+from sqsjobs.failed.scan import app_queues
 from sqsjobs.workflows import Batch, BatchStatus
 
 
@@ -69,7 +69,7 @@ def retry(id: str, queues: tuple[str, ...], rate: float | None, as_json: bool) -
     """Queue the batch's failed jobs again. They count towards the same batch."""
     status = Batch.get(id).status()
     own = [status.queue] if status.queue else []
-    queues = queues or tuple(dict.fromkeys([*own, *registry.queues()]))
+    queues = queues or tuple(dict.fromkeys([*own, *app_queues(connections.get())]))
     with progress_bar() as progress:
         found = failed.retry(batch=status.id, queue=queues, rate=rate, progress=progress)
     if as_json:
@@ -83,8 +83,8 @@ def retry(id: str, queues: tuple[str, ...], rate: float | None, as_json: bool) -
     if len(found) < status.failed:
         raise click.ClickException(
             f"The batch has {status.failed - len(found):,} more failure(s), which were not found. "
-            "They may be queued again already, or forgotten. If they ran on a queue that their "
-            "class does not name, pass --queue."
+            "They may be queued again already, or forgotten. If they ran on a queue that "
+            "`sqsjobs status` does not list, pass --queue."
         )
 
 

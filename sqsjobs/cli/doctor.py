@@ -13,7 +13,7 @@ COLORS = {"ok": "green", "problem": "red", "unchecked": "yellow"}
 
 
 @click.command()
-@queues_option("The queues to check. [default: those that the app's jobs name]")
+@queues_option("The queues to check. [default: all of the app's]")
 @json_option
 @with_app
 def doctor(queues: tuple[str, ...], as_json: bool) -> None:

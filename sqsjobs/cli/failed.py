@@ -10,16 +10,18 @@ from typing import Any, TextIO
 
 import click
 
+from sqsjobs import connections
 from sqsjobs import failed as library
 from sqsjobs.cli.options import MOMENT, json_option, queues_option, with_app, yes_option
-from sqsjobs.cli.output import confirm, print_json, print_table, progress_bar, say
+from sqsjobs.cli.output import confirm, print_json, print_table, progress_bar, say, table
 from sqsjobs.cli.queues import APP_QUEUES
-from sqsjobs.core import registry
 from sqsjobs.errors import SqsJobsError, UnreadableMessage
 from sqsjobs.failed import FailedJob, Found
+from sqsjobs.operations import known_queues
 
 Command = Callable[..., Any]
 
+SHOWN_BEFORE_ASKING = 20
 PARTIAL = (
     "The scan did not see every failed job. Another scan or a sweep may be holding some, "
     "or SQS's counts may be lagging. Run this again in a minute."
@@ -72,7 +74,10 @@ def list_(by: str | None, as_json: bool, **wanted: Any) -> None:
     else:
         _print_jobs(found, as_json)
     if not (found or as_json):
-        say(f"No failed jobs found on {', '.join(wanted['queues'] or registry.queues())}.")
+        queues = wanted["queues"] or known_queues.find(
+            connections.get(), known_queues.REFRESH_EVERY
+        )
+        say(f"No failed jobs found on {', '.join(queues)}.")
     _finish(found)
 
 
@@ -82,11 +87,14 @@ def list_(by: str | None, as_json: bool, **wanted: Any) -> None:
 @json_option
 @with_app
 def show(id: str, as_json: bool, **wanted: Any) -> None:
-    """Show one failed job, with its payload and traceback. Secret fields are masked."""
+    """Show a failure's payload and traceback, by its key or its job's id. Secrets are masked."""
     found = _call(library.find, (id,), wanted)
     if not found:
         _finish(found)
     job = found[0]
+    if len(found) > 1:
+        others = ", ".join(other.key for other in found[1:])
+        say(f"This is the newest failure with that id. The others' keys: {others}", err=True)
     if as_json:
         return print_json(job.summary() | {"data": job.masked_data(), "traceback": job.traceback})
     data = json.dumps(job.masked_data(), ensure_ascii=False)
@@ -101,7 +109,7 @@ def show(id: str, as_json: bool, **wanted: Any) -> None:
 @click.option("--rate", type=click.FloatRange(0, min_open=True), help="At most so many a second.")
 @with_app
 def retry(rate: float | None, **arguments: Any) -> None:
-    """Queue failed jobs again, with the same ids and fresh tries."""
+    """Queue failed jobs again, with the same ids and fresh tries. IDS are job ids or keys."""
     arguments["yes"] |= not sys.stdin.isatty()  # it destroys nothing, so a script is not asked
     _change(lambda *ids, **rest: library.retry(*ids, rate=rate, **rest), "Retry", **arguments)
 
@@ -110,7 +118,7 @@ def retry(rate: float | None, **arguments: Any) -> None:
 @choice
 @with_app
 def forget(**arguments: Any) -> None:
-    """Delete failed jobs for good."""
+    """Delete failed jobs for good. IDS are job ids or keys."""
     _change(library.forget, "Forget", **arguments)
 
 
@@ -169,13 +177,12 @@ def _change(
         ids, everything = (), True
     if not (ids or everything or any(wanted.values())):
         raise click.UsageError("Say which failed jobs: give IDs, a filter, or --all.")
-    if not (ids or yes or dry_run):
-        which = " that matches" if any(wanted.values()) else ""
-        confirm(f"{verb} every failed job{which}? (--dry-run lists them.)")
     if dry_run:
         found = _call(library.find, ids, wanted)
-    else:
+    elif yes:
         found = _call(action, ids, wanted | {"all": everything})
+    else:
+        found = _confirm_and_call(action, verb, ids, wanted)
     if dry_run or as_json:
         _print_jobs(found, as_json)
     if not as_json:
@@ -184,12 +191,40 @@ def _change(
     _finish(found)
 
 
+def _confirm_and_call(
+    action: Callable[..., Found], verb: str, ids: tuple[str, ...], wanted: dict[str, Any]
+) -> Found:
+    """Act on the failures that the question covers, and on none that come while it is open."""
+    shown = _call(library.find, ids, wanted)
+    if not shown:
+        return shown
+    typed = {text.lower() for text in ids}
+    by_id = [job.id.lower() for job in shown if job.key not in typed]
+    each_was_named = bool(ids) and len(by_id) == len(set(by_id))
+    if not each_was_named:
+        click.echo(_table_of(shown[:SHOWN_BEFORE_ASKING]), err=True)
+        if len(shown) > SHOWN_BEFORE_ASKING:
+            say(f"And {len(shown) - SHOWN_BEFORE_ASKING:,} more. --dry-run lists all.", err=True)
+        confirm(f"{verb} these {len(shown):,} failed job(s)?")
+    with progress_bar() as progress:
+        done = action(shown, progress=progress)
+    if done.missing and done.complete:
+        say(f"{len(done.missing):,} had been retried or forgotten in the meantime.", err=True)
+    done.missing = shown.missing
+    done.complete &= shown.complete
+    return done
+
+
 def _print_jobs(jobs: list[FailedJob], as_json: bool) -> None:
     if as_json:
         print_json([job.summary() for job in jobs])
     elif jobs:
-        rows = ([job.id, job.job, job.queue, _when(job), job.error] for job in jobs)
-        print_table(["id", "job", "queue", "failed at", "error"], rows)
+        click.echo(_table_of(jobs))
+
+
+def _table_of(jobs: list[FailedJob]) -> str:
+    rows = ([job.id, job.key, job.job, job.queue, _when(job), job.error] for job in jobs)
+    return table(["id", "key", "job", "queue", "failed at", "error"], rows)
 
 
 def _print_groups(jobs: list[FailedJob], by: str, as_json: bool) -> None:
@@ -244,8 +279,8 @@ def _finish(found: Found) -> None:
         problems.append(f"So were {len(found.errors) - 5:,} more.")
     if found.missing:
         problems.append(
-            f"No failed job has the id {', '.join(found.missing)}. "
-            "If its class does not name its queue, pass --queue."
+            f"No failed job has the id or key {', '.join(found.missing)}. "
+            "If `sqsjobs status` does not list its queue, pass --queue."
         )
     if problems := problems + [PARTIAL] * (not found.complete):
         raise click.ClickException("\n".join(problems))

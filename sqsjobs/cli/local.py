@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from sqsjobs import settings
-from sqsjobs.core import registry
+from sqsjobs.operations import known_queues
 from sqsjobs.operations.queues import provision
 
 # A second terminal has .env too, but not this one's variables. Keys are not for printing.
@@ -35,5 +35,5 @@ def provision_moto(url: str, chosen: Sequence[str]) -> tuple[str, ...]:
             "The app's configure() sets its own connection, store or endpoint, so its jobs would "
             "not come here. Set those in the environment, or use: sqsjobs work --reload"
         )
-    list(provision(list(dict.fromkeys([*chosen, *registry.queues()]))))
-    return tuple(chosen or registry.queues())
+    list(provision(list(dict.fromkeys([*chosen, *known_queues.named()]))))
+    return tuple(chosen or known_queues.named())

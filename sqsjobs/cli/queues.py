@@ -1,5 +1,6 @@
 """The commands that act on queues and workers."""
 
+import sys
 import time
 from contextlib import suppress
 
@@ -12,12 +13,12 @@ from sqsjobs.errors import Unavailable
 from sqsjobs.operations import controls
 from sqsjobs.operations import queues as operations
 
-APP_QUEUES = "[default: those that the app's jobs name]"
+APP_QUEUES = "[default: all of the app's]"
 WATCH_EVERY = 2
 
 
 @click.command()
-@queues_option(f"The queues to create. {APP_QUEUES}")
+@queues_option("The queues to create. [default: those that the jobs and the schedule name]")
 @json_option
 @with_app
 def provision(queues: tuple[str, ...], as_json: bool) -> None:
@@ -35,25 +36,35 @@ def provision(queues: tuple[str, ...], as_json: bool) -> None:
 @with_app
 def status(queues: tuple[str, ...], watch: bool, as_json: bool) -> None:
     """Count what is on the queues. SQS's counts are approximate, and may lag by a minute."""
-    rows, trouble = operations.status(queues), ""
+    report = operations.status(queues)
+    trouble = ""
     with suppress(KeyboardInterrupt):
         while True:
             if watch and not as_json:
                 click.clear()  # only on a terminal
             if trouble:
                 say(f"{trouble} Trying again.", err=True, fg="yellow")
-            elif as_json:
-                print_json([row._asdict() for row in rows])
             else:
-                headings = *operations.Status._fields[:-1], "state"
-                click.echo(table(headings, [(*r[:-1], "paused" if r.paused else "") for r in rows]))
+                _print_status(report, as_json)
             if not watch:
-                return
+                sys.exit(1 if queues and report.problems else 0)
             time.sleep(WATCH_EVERY)
             try:
-                rows, trouble = operations.status(queues), ""
+                report = operations.status(queues)
+                trouble = ""
             except Unavailable as error:
                 trouble = str(error)
+
+
+def _print_status(report: operations.Report, as_json: bool) -> None:
+    if as_json:
+        print_json([row._asdict() for row in report.rows])
+    else:
+        headings = *operations.Status._fields[:-1], "state"
+        rows = [(*row[:-1], "paused" if row.paused else "") for row in report.rows]
+        click.echo(table(headings, rows))
+    for problem in report.problems:
+        say(str(problem), err=True, fg="yellow")
 
 
 @click.command()

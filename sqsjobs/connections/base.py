@@ -105,6 +105,14 @@ class Connection(ABC):
     @abstractmethod
     def clear(self, queue: str) -> None: ...
 
+    def mark(self, queue: str, app: str, packages: Sequence[str]) -> None:
+        """Record that the app, whose jobs are in those packages, uses the queue."""
+        return None
+
+    def marks(self, app: str) -> dict[str, list[str]]:
+        """The packages in each of the app's marks, by the queue's name without the prefix."""
+        return {}
+
     def bucket(self) -> Bucket | None:
         return None
 

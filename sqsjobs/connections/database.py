@@ -5,9 +5,10 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
 
 from sqsjobs import clock
-from sqsjobs.connections.base import Message, Outgoing, Refusals
+from sqsjobs.connections.base import Message, Outgoing, Refusals, short_name
 from sqsjobs.connections.database_engine import SERIAL, Moment, open_database
 from sqsjobs.connections.polled import FAILED, PolledConnection, lost_leases, stored_name
 from sqsjobs.envelope import Envelope
@@ -68,6 +69,13 @@ class _Table:
 
 _JOBS = _Table("jobs", "created_at", "job_id", "job")
 _FAILED_JOBS = _Table("failed_jobs", "failed_at", "job_id", "job", "error", "traceback")
+_MARKS = sa.Table(
+    "sqsjobs_queues",
+    sa.MetaData(),
+    sa.Column("app", sa.Text, primary_key=True),
+    sa.Column("queue", sa.Text, primary_key=True),
+    sa.Column("packages", sa.Text, nullable=False),
+)
 
 
 class DatabaseConnection(PolledConnection):
@@ -121,6 +129,24 @@ class DatabaseConnection(PolledConnection):
         table, name = _place(queue)
         with self._begin() as database:
             database.execute(table.clear, {"name": name})
+
+    def mark(self, queue: str, app: str, packages: Sequence[str]) -> None:
+        self._database.provision(_MARKS)  # The first mark creates the table.
+        insert = sqlite.insert if self._database.is_sqlite else postgresql.insert
+        change = {"packages": " ".join(packages)}
+        statement = insert(_MARKS).values(app=app, queue=short_name(queue), **change)
+        with self._begin() as database:
+            database.execute(
+                statement.on_conflict_do_update(index_elements=["app", "queue"], set_=change)
+            )
+
+    def marks(self, app: str) -> dict[str, list[str]]:
+        query = sa.select(_MARKS.c.queue, _MARKS.c.packages).where(_MARKS.c.app == app)
+        try:
+            with self._begin() as database:
+                return {row.queue: row.packages.split() for row in database.execute(query)}
+        except QueueNotFound:  # There is no table, so nothing has been marked yet.
+            return {}
 
     def _begin(self) -> AbstractContextManager[sa.Connection]:
         return self._database.begin(

@@ -78,8 +78,11 @@ class MemoryConnection(Connection):
         self._order = itertools.count()
         self._lock = threading.RLock()
 
-    def queues(self) -> list[str]:
-        return list(self._queues)
+    def marks(self, app: str) -> dict[str, list[str]]:
+        """Only one app can reach these queues, so every one of them counts as marked."""
+        with self._lock:
+            dead_letters = {dead_letter_name(queue) for queue in self._queues}
+            return {queue: [] for queue in self._queues if queue not in dead_letters}
 
     def send(self, queue: str, entries: Sequence[Outgoing]) -> Refusals:
         with self._lock:
@@ -139,7 +142,7 @@ class MemoryConnection(Connection):
 
     def clear(self, queue: str) -> None:
         with self._lock:
-            self._queues.pop(short_name(queue), None)
+            self._queues[short_name(queue)] = _Queue()
 
     def bucket(self) -> Bucket | None:
         return self._bucket if settings.current().bucket else None

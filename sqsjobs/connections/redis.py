@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from sqsjobs import clock
-from sqsjobs.connections.base import Message, Outgoing, Refusals
+from sqsjobs.connections.base import Message, Outgoing, Refusals, short_name
 from sqsjobs.connections.feed import Feed
 from sqsjobs.connections.polled import PolledConnection, lost_leases, stored_name
 from sqsjobs.connections.redis_client import open_server
@@ -117,6 +117,15 @@ class RedisConnection(PolledConnection):
 
     def clear(self, queue: str) -> None:
         self._run(_CLEAR, queue, [])
+
+    def mark(self, queue: str, app: str, packages: Sequence[str]) -> None:
+        with self._server.client() as client:
+            client.hset(f"sqsjobs:queues:{app}", short_name(queue), " ".join(packages))
+
+    def marks(self, app: str) -> dict[str, list[str]]:
+        with self._server.client() as client:
+            found = client.hgetall(f"sqsjobs:queues:{app}")
+        return {queue: packages.split() for queue, packages in found.items()}
 
     def _run(self, script: str, queue: str, arguments: Sequence[str | float]) -> Any:
         name = stored_name(queue)

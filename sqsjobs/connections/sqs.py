@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqsjobs import clock, settings
-from sqsjobs.connections import aws
+from sqsjobs.connections import aws, sqs_marks
 from sqsjobs.connections.base import (
     DAY,
     MAX_BYTES,
@@ -101,6 +101,12 @@ class SqsConnection(Connection):
 
     def clear(self, queue: str) -> None:
         self.call("PurgeQueue", queue, {})
+
+    def mark(self, queue: str, app: str, packages: Sequence[str]) -> None:
+        sqs_marks.write(self, queue, app, packages)
+
+    def marks(self, app: str) -> dict[str, list[str]]:
+        return sqs_marks.read(self, app)
 
     def bucket(self) -> Bucket | None:
         name = settings.current().bucket

@@ -64,6 +64,8 @@ class _Reference:
                 return self._reload(value, {}, None)
             except ModelMissing as error:
                 raise ValueError(str(error).rstrip(".")) from None
+        if notes.get("keep_keys"):  # A failed job is being shown, which needs no database.
+            return value
         if "dumped" not in notes:
             return self._reload(value, notes.setdefault("loaded", {}), info.field_name)
         if not (rows := notes["dumped"].get(self._name(value))):

@@ -38,7 +38,7 @@ def create_app(
 
     `authorize` is given each request, and may be `async`. Only `True` lets it in; a Starlette
     response, such as a redirect to your login, is sent instead. `hosts` are the names under which
-    the site is served. `queues` default to those of your jobs and of live workers.
+    the site is served. `queues` default to all of the app's.
     """
     if not callable(authorize):
         raise ConfigurationError("authorize must be a function from a request to True or False.")

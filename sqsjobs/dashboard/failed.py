@@ -42,8 +42,8 @@ class Scans:
 
 async def show(request: Request) -> Response:
     page, last = Page(request), request.app.state.scans.last
-    shown = await page.read("the workers' queues", queues.look_up, request)
-    counts = await queues.measure_all(page, shown or queues.shown(request, ()))
+    workers = await page.read("the workers' queues", queues.live_workers)
+    counts = await queues.measure_all(page, await queues.shown(page, workers or []))
     filters = _filters(request)
     jobs = _matching(last, filters) if last else []
     groups = defaultdict(list)
@@ -66,10 +66,10 @@ async def show(request: Request) -> Response:
 
 async def show_job(request: Request) -> Response:
     page, last = Page(request), request.app.state.scans.last
-    wanted = request.query_params.get("id")
-    job = next((job for job in last.jobs if job.id == wanted), None) if last else None
-    if not job:
+    jobs = _linked(request, last.jobs) if last else []
+    if not jobs:
         return report(request, "That job is not in the last scan.", "/failed", good=False)
+    job = jobs[0]
     data = await page.read("the payload", job.masked_data)
     text = json.dumps(data, indent=2, ensure_ascii=False) if isinstance(data, dict) else data or ""
     cut = len(text) > MAX_PAYLOAD
@@ -106,19 +106,28 @@ def _act(request: Request, action: Callable[..., Found], did: str) -> Response:
             return report(request, text, "/failed", good=False, **filters)
         chosen = _matching(last, filters)
         if "id" in request.query_params:
-            chosen = [job for job in chosen if job.id == request.query_params["id"]]
+            chosen = _linked(request, chosen)[:1]
         else:
             filters.pop("type", None)  # there will be none of it left to show
         if not chosen:
             return report(request, "Those jobs are gone already.", "/failed", good=False, **filters)
-        found = action(chosen, queue=list({job.failure.queue for job in chosen}))
-        gone = {job.id.lower() for job in found} | set(found.missing if found.complete else ())
-        scans.last = last._replace(jobs=[job for job in last.jobs if job.id.lower() not in gone])
+        found = action(chosen)
+        # After a whole scan, a failure that was not found is gone too.
+        gone = {job.key for job in (chosen if found.complete else found)}
+        gone -= {job.key for job in found.errors}
+        scans.last = last._replace(jobs=[job for job in last.jobs if job.key not in gone])
     problems = [f"{len(found.errors):,} stayed: {error}" for error in found.errors.values()][:1]
     if found.missing:
         problems.append(f"{len(found.missing):,} had gone already." if found.complete else PARTIAL)
     text = " ".join([f"{did} {counted(len(found), 'job')}.", *problems])
     return report(request, text, "/failed", good=not problems, **filters)
+
+
+def _linked(request: Request, jobs: list[FailedJob]) -> list[FailedJob]:
+    """The failures of the job that the address names. Our own links narrow that to one by key."""
+    job_id = request.query_params.get("id")
+    key = request.query_params.get("key")
+    return [job for job in jobs if job.id == job_id and key in (None, job.key)]
 
 
 def _filters(request: Request) -> dict[str, str]:

@@ -56,7 +56,7 @@ async def show(request: Request) -> Response:
 
     stored = await page.read("history, workers and pausing", from_store)
     trends, workers, paused = stored or (None, [], [])
-    counts = await queues.measure_all(page, queues.shown(request, workers), paused)
+    counts = await queues.measure_all(page, await queues.shown(page, workers), paused)
     depths = {
         name: charts.area(trends.waiting[name] | {window.steps: status.waiting}, window.steps)
         for name, status in counts.items()

@@ -8,29 +8,49 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from sqsjobs import connections
 from sqsjobs.connections.base import short_name
-from sqsjobs.core import registry
 from sqsjobs.dashboard.pages import Page, report
 from sqsjobs.errors import SqsJobsError
-from sqsjobs.operations import controls
+from sqsjobs.operations import controls, known_queues
 from sqsjobs.operations.queues import Status, measure
 from sqsjobs.telemetry import roster
 
 
-def shown(request: Request, workers: Iterable[roster.Worker]) -> dict[str, str]:
-    """Each queue, by the name that the pages use."""
-    worked_on = [queue for worker in workers for queue in worker.queues]
-    found: dict[str, str] = {}
-    for queue in request.app.state.queues or registry.queues() + worked_on:
-        found.setdefault(short_name(queue), queue)
-    return found
+async def shown(page: Page, workers: Iterable[roster.Worker]) -> dict[str, str]:
+    """Each queue, by the name that the pages use. The page says so if some may be left out."""
+    chosen = page.request.app.state.queues
+    if chosen:
+        return _by_name(chosen)
+    known = await page.read(
+        "queues that the code does not name",
+        lambda: known_queues.find(connections.get(), known_queues.REFRESH_EVERY),
+    )
+    return _by_name((known or known_queues.named()) + _worked_on(workers))
 
 
 def look_up(request: Request) -> dict[str, str]:
-    """The same, for a caller that has not read the workers."""
+    """The same queues, read afresh, for an action."""
+    chosen = request.app.state.queues
+    return _by_name(chosen or known_queues.find(connections.get()) + _worked_on(live_workers()))
+
+
+def live_workers() -> list[roster.Worker]:
+    """The workers that are alive, or none if there is no store to say so."""
     with suppress(SqsJobsError):
-        return shown(request, roster.workers())
-    return shown(request, ())
+        return roster.workers()
+    return []
+
+
+def _worked_on(workers: Iterable[roster.Worker]) -> list[str]:
+    return [queue for worker in workers for queue in worker.queues]
+
+
+def _by_name(queues: Iterable[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for queue in queues:
+        found.setdefault(short_name(queue), queue)
+    return found
 
 
 async def measure_all(

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import TypedDict, Unpack
 
 from sqsjobs import connections
-from sqsjobs.connections.base import short_name
+from sqsjobs.connections.base import Connection, short_name
 from sqsjobs.core import features, registry
 from sqsjobs.core.courier import Letter
 from sqsjobs.errors import ConfigurationError
@@ -16,7 +16,7 @@ from sqsjobs.options import Options, queue_reference
 
 
 class Filters(TypedDict, total=False):
-    queue: str | Sequence[str] | None  # else the queues that the app's jobs name
+    queue: str | Sequence[str] | None  # else all of the app's queues
     job: str | type | None  # a class, its name with or without the module, or a * pattern
     group: str | None
     batch: str | None
@@ -30,7 +30,7 @@ class Found(list[FailedJob]):
 
     def __init__(self) -> None:
         self.complete = True  # False: the scan missed some, as someone else was holding them
-        self.missing: list[str] = []  # ids that were asked for and not found
+        self.missing: list[str] = []  # what was asked for and not found, by id or key
         self.errors: dict[FailedJob, Exception] = {}  # found, but left as they were
 
 
@@ -39,6 +39,20 @@ Action = Callable[[Scan, list[FailedJob]], Mapping[FailedJob, Exception]]
 
 
 def find(*ids: Ids, progress: Progress | None = None, **filters: Unpack[Filters]) -> Found:
+    """List failed jobs, and change nothing.
+
+    Args:
+        ids: Failed jobs or their keys, each of which means that one failure, or job ids, each
+            of which means every failure of that job. With none, the filters alone decide.
+        progress: Called as the scan goes on.
+        filters: See `Filters`.
+
+    Raises:
+        QueueNotFound: A queue in the `queue` filter does not exist, or none of the app's does.
+
+    Example:
+        timeouts = sqsjobs.failed.find(job=SendInvoice, error=TimeoutError)
+    """
     return _act(ids, filters, progress, lambda scan, jobs: {})
 
 
@@ -49,7 +63,16 @@ def retry(
     progress: Progress | None = None,
     **filters: Unpack[Filters],
 ) -> Found:
-    """Queue them again, at most `rate` a second, with the same ids and fresh tries."""
+    """Queue them again, at most `rate` a second, with the same ids and fresh tries.
+
+    It takes the arguments of `find`, or `all=True` for every failed job.
+
+    Raises:
+        ConfigurationError: Nothing says which jobs.
+
+    Example:
+        sqsjobs.failed.retry(timeouts, rate=50)
+    """
     _require_choice(ids, all, filters)
     return _act(ids, filters, progress, lambda scan, jobs: scan.move(jobs, _revived, rate))
 
@@ -57,7 +80,14 @@ def retry(
 def forget(
     *ids: Ids, all: bool = False, progress: Progress | None = None, **filters: Unpack[Filters]
 ) -> Found:
-    """Delete them for good."""
+    """Delete them for good. It takes the arguments of `find`, or `all=True` for every failed job.
+
+    Raises:
+        ConfigurationError: Nothing says which jobs.
+
+    Example:
+        sqsjobs.failed.forget(timeouts)  # A job that has failed again since is left alone.
+    """
     _require_choice(ids, all, filters)
     return _act(ids, filters, progress, lambda scan, jobs: scan.delete(jobs))
 
@@ -65,25 +95,70 @@ def forget(
 def _act(ids: Sequence[Ids], filters: Filters, progress: Progress | None, action: Action) -> Found:
     for name in filters.keys() - Filters.__optional_keys__:
         raise TypeError(f"There is no filter {name!r}. Use {', '.join(Filters.__annotations__)}.")
-    chosen = [
-        one for each in ids for one in ([each] if isinstance(each, str | FailedJob) else each)
-    ]
-    wanted = {(one if isinstance(one, str) else one.id).strip().lower(): one for one in chosen}
-    connection, found, matches = connections.get(), Found(), matcher(filters)
-    theirs = [one.queue for one in chosen if isinstance(one, FailedJob)]
-    queues = _queues(filters) or dict.fromkeys(app_queues(connection) + theirs)
-    places = sources_by_dead_letters(connection, queues)
+    choice = _Choice(ids)
+    connection = connections.get()
+    matches = matcher(filters)
+    places = _places(connection, choice, filters)
     for dead_letters in empty_among(connection, places):
         del places[dead_letters]
+    found = Found()
     for dead_letters, sources in places.items():
         with Scan(connection, dead_letters, sources, progress) as scan:
-            jobs = [j for j in scan.gather() if (not ids or j.id.lower() in wanted) and matches(j)]
+            jobs = [job for job in choice.among(scan.gather()) if matches(job)]
             found.errors |= action(scan, jobs)
         found += jobs
         found.complete &= scan.complete
-    found.missing = sorted(wanted.keys() - {job.id.lower() for job in found})
+    found.missing = choice.missing_from(found)
     found[:] = sorted((j for j in found if j not in found.errors), key=lambda j: -j.failure.at)
     return found
+
+
+class _Choice:
+    """The failures that the positional arguments of `find`, `retry` or `forget` stand for."""
+
+    def __init__(self, ids: Sequence[Ids]) -> None:
+        self.is_everything = not ids
+        self.failures: dict[str, FailedJob] = {}  # by key
+        self.typed: set[str] = set()  # ids and keys
+        for argument in ids:
+            for one in [argument] if isinstance(argument, str | FailedJob) else argument:
+                if isinstance(one, str):
+                    self.typed.add(one.strip())
+                else:
+                    self.failures[one.key] = one
+
+    def among(self, jobs: list[FailedJob]) -> list[FailedJob]:
+        if self.is_everything:
+            return jobs
+        # Letter case is ignored only where no id is exact, since "a" and "A" may be two jobs.
+        inexact = {text.lower() for text in self.typed - {job.id for job in jobs}}
+        return [
+            job
+            for job in jobs
+            if job.key in self.failures
+            or job.key in inexact
+            or job.id in self.typed
+            or job.id.lower() in inexact
+        ]
+
+    def missing_from(self, jobs: list[FailedJob]) -> list[str]:
+        keys = {job.key for job in jobs}
+        names = keys | {job.id.lower() for job in jobs}
+        gone = [job.id for key, job in self.failures.items() if key not in keys]
+        return sorted(gone + [text for text in self.typed if text.lower() not in names])
+
+
+def _places(connection: Connection, choice: _Choice, filters: Filters) -> dict[str, list[str]]:
+    """The dead-letter queues to scan, each with the queues that lead to it."""
+    if filters.get("queue"):
+        return sources_by_dead_letters(connection, _queues(filters))
+    places = {}
+    if choice.is_everything or choice.typed:
+        places = sources_by_dead_letters(connection, app_queues(connection))
+    for job in choice.failures.values():
+        dead_letters = job.copies[0].queue
+        places[dead_letters] = list(dict.fromkeys(job.sources + places.get(dead_letters, [])))
+    return places
 
 
 def _require_choice(ids: Sequence[Ids], all: bool, filters: Filters) -> None:

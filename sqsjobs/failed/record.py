@@ -1,28 +1,37 @@
 """One failed job, read from a message on a dead-letter queue."""
 
+import hashlib
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, get_args, get_origin
+from typing import Any
 
 from sqsjobs.connections.base import Connection, Message, full_name, short_name
-from sqsjobs.core import codec, packing, registry, send
+from sqsjobs.core import packing, send
 from sqsjobs.core.courier import Letter
 from sqsjobs.core.decode import open_envelope, wrap_unreadable
 from sqsjobs.envelope import UNREADABLE, Envelope, Failure
 from sqsjobs.errors import UnreadableMessage
-
-MASK = "**********"
+from sqsjobs.failed import masking
 
 
 @dataclass(eq=False)
 class FailedJob:
+    """One failure of a job. A job's `id` can have several, and `key` tells them apart.
+
+    Example:
+        for job in sqsjobs.failed.find(error=TimeoutError):
+            print(job.key, job.id, job.error, job.masked_data())
+    """
+
+    key: str  # The same in every scan, and after the sweep has renewed the record.
     envelope: Envelope = field(repr=False)
     failure: Failure = field(repr=False)  # made up, if redrive put it here
     connection: Connection = field(repr=False)
     expires_at: datetime = field(repr=False)  # unless it is swept first
     copies: list[Message] = field(repr=False)
+    sources: list[str] = field(repr=False)  # The queues that its scan was made for.
 
     def __repr__(self) -> str:
         return f"<FailedJob {self.job} {self.id}: {self.failure.type}>"
@@ -70,20 +79,18 @@ class FailedJob:
         return packing.unpack(self.envelope, self.connection)
 
     def masked_data(self) -> dict[str, Any] | str:
-        """The fields for showing: only those that the class knows, and not as secrets."""
+        """The fields for showing, with each masked that may hold a secret.
+
+        Returns:
+            The fields as JSON values, or a few words on why the payload was not opened.
+        """
         if "key" in (self.envelope.packed or ()):
             return "(encrypted)"
         try:
             data = self.data
         except UnreadableMessage as error:
             return f"({error})"
-        if self.job == UNREADABLE:
-            return data
-        fields = cls.model_fields if (cls := registry.find(self.job)) else {}
-        plain = {
-            name for name, about in fields.items() if not _holds_secret(about.annotation, set())
-        }
-        return {name: data[name] if name in plain else MASK for name in data if name != codec.UNSET}
+        return masking.masked(self.job, data)
 
     def as_letter(self, envelope: Envelope) -> Letter:
         """What puts it back on its queue, as this envelope."""
@@ -95,7 +102,7 @@ class FailedJob:
         return Letter(self.connection, queue, entry)
 
     def summary(self) -> dict[str, Any]:
-        names = "id", "job", "queue", "group", "batch", "error", "attempts"
+        names = "id", "key", "job", "queue", "group", "batch", "error", "attempts"
         times = {"failed_at": self.failed_at, "expires_at": self.expires_at}
         return {name: getattr(self, name) for name in names} | {
             name: moment.isoformat(timespec="seconds") for name, moment in times.items()
@@ -125,16 +132,22 @@ def read(
         queue=origin or sources[0],
     )
     expires_at = datetime.fromtimestamp(message.sent_at + retention, UTC)
-    return FailedJob(envelope, failure, connection, expires_at, [message._replace(body="")])
+    return FailedJob(
+        key=_key(envelope, failure),
+        envelope=envelope,
+        failure=failure,
+        connection=connection,
+        expires_at=expires_at,
+        copies=[message._replace(body="")],
+        sources=list(sources),
+    )
 
 
-def _holds_secret(kind: Any, seen: set[int]) -> bool:
-    if id(kind) in seen:
-        return False
-    seen.add(id(kind))
-    if hasattr(get_origin(kind) or kind, "get_secret_value"):
-        return True
-    inner = [about.annotation for about in getattr(kind, "__pydantic_fields__", {}).values()]
-    if isinstance(kind, type) and not inner:  # a dataclass or a TypedDict
-        inner = list(getattr(kind, "__annotations__", {}).values())
-    return any(_holds_secret(each, seen) for each in (*get_args(kind), *inner))
+def _key(envelope: Envelope, failure: Failure) -> str:
+    """A digest of the whole record, apart from what the sweep changes when it renews it."""
+    failure = failure.model_copy(update={"queue": full_name(failure.queue)})
+    lasting = envelope.but(failure=failure, objects_at=0)
+    if envelope.job == UNREADABLE:
+        # Renewal may have to pack the body. The id is the message's own, so it is unique anyway.
+        lasting = lasting.but(data=None, packed=None, objects=())
+    return hashlib.sha256(lasting.dump().encode()).hexdigest()[:16]

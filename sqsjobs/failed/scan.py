@@ -15,12 +15,19 @@ from typing import Self
 from sqsjobs import clock
 from sqsjobs.connections.base import BATCH, Connection, Message
 from sqsjobs.connections.batches import SENDERS, in_batches
-from sqsjobs.core import registry
 from sqsjobs.core.courier import Courier, Letter
-from sqsjobs.errors import QueueNotFound, ServiceError, SqsJobsError, Unavailable, UnreadableMessage
+from sqsjobs.errors import (
+    ConfigurationError,
+    QueueNotFound,
+    ServiceError,
+    SqsJobsError,
+    Unavailable,
+    UnreadableMessage,
+)
 from sqsjobs.failed import record
 from sqsjobs.failed.record import FailedJob
 from sqsjobs.logs import log
+from sqsjobs.operations import known_queues
 
 PATIENCE = 5  # seconds to wait for messages that someone else is holding
 WINDOW = 500
@@ -30,18 +37,21 @@ Progress = Callable[[str, int, int], None]
 
 
 def app_queues(connection: Connection) -> list[str]:
-    """The queues that the app's jobs name. One that is yet to be made does not hide the rest."""
-    named, absent = registry.queues(), {}
-    for queue in named:
+    """The app's queues that can have failed jobs. One that is not set up does not hide the rest."""
+    usable = []
+    problems = []
+    for queue in known_queues.find(connection):
         try:
-            connection.limits(queue)
-        except QueueNotFound as error:
-            absent[queue] = error
-    for problem in absent.values():
-        if len(absent) == len(named):  # more likely the wrong region or prefix
-            raise problem
+            connection.dead_letters(queue)
+        except (QueueNotFound, ConfigurationError) as error:
+            problems.append(error)
+        else:
+            usable.append(queue)
+    if not usable:  # The region or the prefix is probably wrong.
+        raise problems[0]
+    for problem in problems:
         log.warning("%s", problem)
-    return [queue for queue in named if queue not in absent]
+    return usable
 
 
 def sources_by_dead_letters(connection: Connection, queues: Iterable[str]) -> dict[str, list[str]]:
@@ -80,7 +90,7 @@ class Scan:
         self._lease = 30 + self._expected // 250  # so that one is rarely renewed
         self._renewed_at, self._began = time.monotonic(), clock.now()
         self._handles: dict[str, str] = {}
-        self._jobs: dict[str, FailedJob] = {}
+        self._jobs: dict[str, FailedJob] = {}  # by key
         self._lock, self._over = threading.Lock(), False
 
     def __enter__(self) -> Self:
@@ -92,7 +102,7 @@ class Scan:
         self._hide_all(0)
 
     def gather(self, cancelled: Callable[[], bool] = lambda: False) -> list[FailedJob]:
-        """Every job once, with all its copies, oldest failure first."""
+        """Every failure once, with all its copies, oldest failure first."""
         give_up_at, first = time.monotonic() + PATIENCE, True
         while not (self.complete or cancelled()) and time.monotonic() < give_up_at:
             before = len(self._handles)
@@ -174,13 +184,12 @@ class Scan:
         self._handles[message.id] = message.handle
         job = is_new and record.read(message, self.sources, self.connection, self.info.retention)
         if job:
-            if twin := self._jobs.get(job.id):
-                copies = job.copies + twin.copies
-                job = max(
-                    job, twin, key=lambda each: (bool(each.envelope.failure), each.failure.at)
-                )
-                job.copies = copies
-            self._jobs[job.id] = job
+            first = self._jobs.setdefault(job.key, job)
+            if first is not job:
+                first.copies += job.copies
+                first.expires_at = max(first.expires_at, job.expires_at)
+                if job.envelope.failure:  # The sweep has already renewed this copy.
+                    first.envelope = job.envelope
         return is_new
 
     def _hide_all(self, seconds: int) -> None:

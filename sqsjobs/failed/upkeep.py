@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from sqsjobs import clock, connections, stores
 from sqsjobs.connections.base import DAY, Connection, full_name
-from sqsjobs.core import failure, packing, registry
+from sqsjobs.core import failure, packing
 from sqsjobs.core.courier import Letter
 from sqsjobs.envelope import UNREADABLE
-from sqsjobs.errors import SqsJobsError
+from sqsjobs.errors import QueueNotFound, SqsJobsError
 from sqsjobs.failed.record import FailedJob
 from sqsjobs.failed.scan import Progress, Scan, app_queues, empty_among, sources_by_dead_letters
 from sqsjobs.logs import log
+from sqsjobs.operations import known_queues
 
 HOUR = 3600
 RENEW_AT = 2 / 7  # of the retention: 4 days of 14, so that a sweep once a week is enough
@@ -44,20 +45,37 @@ def sweep(queues: Sequence[str] = (), progress: Progress | None = None) -> list[
 def sweep_if_due(
     queues: Sequence[str], connection: Connection, cancelled: Callable[[], bool]
 ) -> None:
-    """For the runtimes: hourly and by one of them where there is a store, else daily by each."""
-    for queue in queues:
-        if time.monotonic() < _next_sweep.get(queue, 0):
+    """Mark the queues that a runtime works on as the app's, and sweep all of the app's queues.
+
+    With a store, one process sweeps each hour. Without, each process sweeps once a day.
+    """
+    now = time.monotonic()
+    if all(now < _next_sweep.get(queue, 0) for queue in queues):
+        return
+    ours = queues
+    try:
+        known_queues.remember(connection, queues)
+        ours = known_queues.merged(queues, known_queues.find(connection))
+    except SqsJobsError as error:
+        log.warning("The app's other queues were not swept, as they were not found. %s", error)
+    # The longest wait comes first, so that a sweep which runs out of time skips others next time.
+    for queue in sorted(ours, key=lambda queue: _next_sweep.get(queue, 0)):
+        if now < _next_sweep.get(queue, 0) or cancelled():
             continue
-        _next_sweep[queue] = time.monotonic() + HOUR
+        _next_sweep[queue] = now + HOUR
         try:
             # Any of them may share this dead-letter queue, and the turn is taken for all.
-            ours = [queue, *queues, *registry.queues()]
-            scan = Scan(connection, connection.dead_letters(queue), ours, None)
+            scan = Scan(connection, connection.dead_letters(queue), [queue, *ours], None)
             if scan.info.visible and _is_our_turn(queue, scan.queue):
-                for error in _sweep(scan, cancelled).errors[:1]:
-                    raise SqsJobsError(error)
+                errors = _sweep(scan, cancelled).errors
+                if errors:
+                    raise SqsJobsError(errors[0])
         except SqsJobsError as error:
-            log.warning("Failed jobs were not swept, and will expire unless they are. %s", error)
+            is_yet_to_be_made = isinstance(error, QueueNotFound) and queue not in queues
+            if not is_yet_to_be_made:
+                log.warning(
+                    "Failed jobs were not swept, and will expire unless they are. %s", error
+                )
 
 
 def _is_our_turn(queue: str, dead_letters: str) -> bool:

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from sqsjobs import connections, settings, stores
 from sqsjobs.connections.base import full_name, short_name
-from sqsjobs.core import registry
-from sqsjobs.errors import SqsJobsError
-from sqsjobs.operations import controls
+from sqsjobs.errors import AccessDenied, QueueNotFound, SqsJobsError
+from sqsjobs.operations import controls, known_queues
 
 
 class Provisioned(NamedTuple):
@@ -26,12 +25,20 @@ class Status(NamedTuple):
     paused: bool
 
 
+class Report(NamedTuple):
+    rows: list[Status]
+    problems: list[SqsJobsError]  # one for each queue that is missing or may not be read
+
+
 def provision(queues: Sequence[str] = ()) -> Iterator[Provisioned]:
-    """Create whatever is missing, and change nothing else."""
+    """Create whatever is missing, and mark the queues as the app's."""
     current = settings.current()
-    targets = [(current.connection, queue) for queue in queues] or registry.destinations()
+    targets = [(current.connection, queue) for queue in queues] or known_queues.destinations()
     for connection, queue in targets:
         yield Provisioned("queue", full_name(queue), connections.get(connection).provision(queue))
+    for name in dict.fromkeys(connection for connection, _ in targets):
+        its_queues = [queue for connection, queue in targets if connection == name]
+        known_queues.remember(connections.get(name), its_queues)
     if (where := stores.location()) not in ("none", "memory"):
         name = where.partition("://")[0]  # a URL may hold a password
         yield Provisioned("store", name, stores.get("Provisioning").provision())
@@ -39,11 +46,24 @@ def provision(queues: Sequence[str] = ()) -> Iterator[Provisioned]:
         yield Provisioned("bucket", current.bucket, bucket.provision())
 
 
-def status(queues: Sequence[str] = ()) -> list[Status]:
+def status(queues: Sequence[str] = ()) -> Report:
+    """Count what is on those queues, or on all of the app's.
+
+    Raises:
+        SqsJobsError: None of the queues can be read.
+    """
     paused = []
     with suppress(SqsJobsError):  # the counts need no store
         paused = controls.read().paused
-    return [measure(queue, paused) for queue in queues or registry.queues()]
+    report = Report(rows=[], problems=[])
+    for queue in queues or known_queues.find(connections.get(), known_queues.REFRESH_EVERY):
+        try:
+            report.rows.append(measure(queue, paused))
+        except (QueueNotFound, AccessDenied) as error:
+            report.problems.append(error)
+    if not report.rows:
+        raise report.problems[0]
+    return report
 
 
 def measure(queue: str, paused: Collection[str] = ()) -> Status:

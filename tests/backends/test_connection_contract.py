@@ -99,3 +99,14 @@ def test_racing_receivers_never_share_a_message(connection):
     with ThreadPoolExecutor(8) as pool:
         bodies = [body for found in pool.map(drain, range(8)) for body in found]
     assert sorted(map(int, bodies)) == list(range(200))
+
+
+def test_a_mark_is_kept_for_its_own_app_and_can_be_replaced(connection):
+    if not connection.shared:
+        pytest.skip("No other app can reach these queues.")
+    connection.provision("bulk")
+    assert connection.marks(":ours") == {}
+    for packages in ([], ["billing", "shop"]):
+        connection.mark("bulk", ":ours", packages)
+        assert connection.marks(":ours") == {"bulk": packages}
+    assert connection.marks(":theirs") == {}

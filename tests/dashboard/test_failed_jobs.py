@@ -66,6 +66,25 @@ def test_an_action_takes_what_its_page_showed_and_nothing_that_failed_since(site
     assert (left(site, "mail"), left(site, "mail-failed"), ids(scanned)) == (["c"], [], [])
 
 
+def test_failures_that_share_an_id_are_shown_and_forgotten_one_by_one(site, visitor):
+    bury(site, "a", text="older", ago=60)
+    bury(site, "a", text="newer")
+    visitor.submit("/failed/scan")
+    older = re.findall(r'href="(/failed/job[^"]*)"', visitor.html)[1]
+    assert "older" in visitor.see(older.replace("&amp;", "&"))
+    text = visitor.submit(*visitor.forms("forget"))
+    assert "Forgot 1 job." in text and "newer" in text
+    assert [failure["text"] for failure in site.failures()] == ["newer"]
+
+
+def test_a_queue_with_no_worker_and_no_job_class_is_shown_and_scanned(site):
+    site.provision("bulk")
+    bury(site, "a", queue="bulk")
+    with visiting([]) as visitor:
+        assert "bulk 0 0 0 1" in visitor.see("/")
+        assert "Found 1 failed job." in visitor.submit("/failed/scan")
+
+
 def test_a_page_from_an_earlier_scan_does_nothing(site, scanned):
     stale = scanned.forms("forget")[0]
     scanned.submit("/failed/scan")

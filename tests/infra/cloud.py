@@ -96,8 +96,12 @@ class Cloud:
 
 def _sqs_needs(method, url, headers, body):
     request = json.loads(body)
-    queue = request.get("QueueName") or request["QueueUrl"].rpartition("/")[2]
-    yield headers["X-Amz-Target"].partition(".")[2].removesuffix("Batch"), arn("sqs", queue)
+    action = headers["X-Amz-Target"].partition(".")[2].removesuffix("Batch")
+    if action == "ListQueues":
+        yield action, "*"
+    else:
+        queue = request.get("QueueName") or request["QueueUrl"].rpartition("/")[2]
+        yield action, arn("sqs", queue)
 
 
 def _dynamodb_needs(method, url, headers, body):

@@ -102,6 +102,8 @@ def test_each_policy_allows_what_its_role_calls_and_no_more(cloud, bare_site, pr
     monkeypatch.setattr(registry, "jobs", lambda: own)
     bare_site.set(AWS_ACCESS_KEY_ID="producer")
     batch_id = produce(bare_site)
+    # A worker tags only a queue that lacks the tag.
+    bare_site.sqs.call("UntagQueue", f"{prefix}default", TagKeys=[f"sqsjobs:{prefix}:default"])
     bare_site.set(AWS_ACCESS_KEY_ID="worker")
     work(bare_site)
     bare_site.set(AWS_ACCESS_KEY_ID="test")

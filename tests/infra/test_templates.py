@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from sqsjobs import connections
 from sqsjobs.connections import aws
 from tests.infra.cloud import arn
 from tests.infra.templates import INFRA, UNKNOWN, Template, Terraform, grants, run
@@ -102,6 +103,8 @@ def settings_in(value, key=""):
         fields = {re.sub(r"[_-]", "", name).lower(): each for name, each in value.items()}
         if fields.keys() == {"name", "value"}:
             return settings_in({fields["name"]: fields["value"]})
+        if fields.keys() == {"key", "value"}:
+            return settings_in({fields["key"]: fields["value"]})
         return {setting for name, each in fields.items() for setting in settings_in(each, name)}
     key = "name" if key.endswith("name") else SPELLINGS.get(key, key)
     setting = f"{key}={value}".lower()
@@ -182,6 +185,8 @@ def test_provision_makes_what_the_template_does(moto_site, prefix):
     for resource, queue in QUEUES.items():
         wanted = template[resource]
         wanted.pop("VisibilityTimeout", None)  # it matters only to Lambda, and follows its timeout
+        tags = connections.get().call("ListQueueTags", queue, {}).get("Tags", {})
+        assert [tag["Key"] for tag in wanted.pop("Tags", [])] == list(tags)
         assert wanted.pop("QueueName") == prefix + queue
         assert settings_in(wanted) <= settings_in(found[queue]), queue
 

@@ -13,14 +13,17 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
+from click.testing import CliRunner
 from pydantic import BaseModel, SecretStr
 
 from sqsjobs import Job, clock, dispatch_many, failed
 from sqsjobs.aws_lambda import handler
+from sqsjobs.cli import cli
 from sqsjobs.connections.sqs import SqsConnection
 from sqsjobs.errors import ConfigurationError, QueueNotFound
 from sqsjobs.failed import scan, upkeep
 from sqsjobs.testing import lambda_event, receive_lambda_event
+from tests.dashboard.app import bury
 from tests.support.app import Async, Eager, Scripted
 
 DAY = 86_400
@@ -129,6 +132,57 @@ def test_copies_are_one_row_and_all_of_them_go(site):
     site.sqs.send(site.sqs.bodies(DEAD)[0], DEAD)
     assert len(failed.find()) == len(failed.retry(all=True)) == 1
     assert (site.sqs.size(), site.sqs.size(DEAD)) == (1, 0)
+
+
+def test_different_messages_with_one_id_are_each_listed_and_retried(site):
+    for key in "ab":
+        bury(site, "order-1", data={"key": key})
+    bury(site, "ORDER-1")
+    assert len(failed.retry("order-1")) == 2
+    assert sorted(body["data"]["key"] for body in site.sqs.bodies()) == ["a", "b"]
+    assert [body["id"] for body in site.sqs.bodies(DEAD)] == ["ORDER-1"]
+
+
+def test_failures_that_differ_only_in_their_payload_are_not_copies(site):
+    bury(site, "order-1")
+    [body] = site.sqs.bodies(DEAD)
+    site.sqs.send(body | {"data": {"key": "other"}}, DEAD)
+    first, second = failed.find()
+    assert len(failed.forget(first.key.upper())) == 1
+    assert [left["data"] for left in site.sqs.bodies(DEAD)] == [second.data]
+
+
+def test_forgetting_a_list_leaves_a_later_failure_of_the_same_job(site):
+    bury(site, "a")
+    listed = failed.find()
+    failed.retry("a")
+    bury(site, "a")
+    forgotten = failed.forget(listed)
+    assert (forgotten, forgotten.missing, site.sqs.size(DEAD)) == ([], ["a"], 1)
+
+
+def test_a_failure_is_the_same_one_after_the_sweep_has_renewed_it(site):
+    site.sqs.send("<é/>")
+    redrive(site)
+    fail(Scripted(runs=["raise"]))
+    listed = failed.find()
+    clock.offset += 5 * DAY
+    assert failed.sweep()[0].renewed == 2
+    assert len(failed.forget(listed)) == 2 and site.sqs.size(DEAD) == 0
+
+
+@pytest.mark.parametrize("choice", ["--all", "a"])
+def test_a_confirmation_covers_only_the_failures_that_it_listed(site, monkeypatch, choice):
+    def fail_while_asking(question):
+        assert question == "Forget these 2 failed job(s)?"
+        bury(site, "a", text="unseen")
+
+    monkeypatch.setattr("sqsjobs.cli.failed.confirm", fail_while_asking)
+    bury(site, "a", text="first")
+    bury(site, "a", text="second")
+    done = CliRunner().invoke(cli, ["failed", "forget", choice], catch_exceptions=False)
+    assert done.exit_code == 0 and "first" in done.stderr and "second" in done.stderr
+    assert [failure["text"] for failure in site.failures()] == ["unseen"]
 
 
 def test_an_unreadable_body_is_kept_whole_and_goes_back_as_it_came(site):

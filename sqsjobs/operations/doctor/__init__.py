@@ -6,8 +6,9 @@ from sqsjobs import connections, settings, stores
 from sqsjobs.connections.base import full_name, is_fifo
 from sqsjobs.connections.s3 import S3Bucket
 from sqsjobs.connections.sqs import SqsConnection
-from sqsjobs.core import registry
-from sqsjobs.operations.doctor.findings import Finding, examined
+from sqsjobs.errors import SqsJobsError
+from sqsjobs.operations import known_queues
+from sqsjobs.operations.doctor.findings import Finding, examined, fault_of
 from sqsjobs.operations.doctor.functions import examine_functions
 from sqsjobs.operations.doctor.queues import queue_faults
 from sqsjobs.operations.doctor.storage import bucket_faults, store_faults
@@ -18,7 +19,16 @@ __all__ = ["Finding", "examine"]
 def examine(queues: Sequence[str] = ()) -> Iterator[Finding]:
     """At least one finding for each queue, the store, the bucket and each function."""
     current = settings.current()
-    targets = [(current.connection, queue) for queue in queues] or registry.destinations()
+    targets = [(current.connection, queue) for queue in queues]
+    if not targets:
+        targets = known_queues.destinations()
+        try:
+            connections.get().marks(known_queues.app_name())  # `find` passes over a denial.
+            known = [(current.connection, queue) for queue in known_queues.find(connections.get())]
+            targets = list(dict.fromkeys(targets + known))
+        except SqsJobsError as error:
+            unchecked = [fault_of(error, "unchecked")]
+            yield from examined("queues", "that the code does not name", unchecked)
     on_sqs = []
     for name, queue in targets:
         connection = connections.get(name)
