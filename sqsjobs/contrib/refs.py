@@ -33,6 +33,10 @@ class Rows(ABC):
         """Raises ValueError if no key would bring this row back."""
 
     @abstractmethod
+    def check_key(self, key: Any) -> None:
+        """Raises ValueError for what is not a key. It makes no query."""
+
+    @abstractmethod
     def load(self, keys: Sequence[Any]) -> list[Any]:
         """Those that exist, in any order. Raises ValueError for what is not a key."""
 
@@ -65,6 +69,7 @@ class _Reference:
             except ModelMissing as error:
                 raise ValueError(str(error).rstrip(".")) from None
         if notes.get("keep_keys"):  # A failed job is being shown, which needs no database.
+            self._rows.check_key(value)  # Another member of a union may take it, as a secret.
             return value
         if "dumped" not in notes:
             return self._reload(value, notes.setdefault("loaded", {}), info.field_name)

@@ -76,6 +76,7 @@ def job_with(annotation):
         (dict[str, list[SecretBytes | None]], {"a": [None, "hunter2"]}),
         (frozenset[SecretStr], ["hunter2"]),
         (Secret[int], 2),
+        (Ref[Account] | SecretStr, SecretStr("hunter2")),
     ],
 )
 def test_a_field_that_holds_a_secret_is_masked_and_its_neighbour_is_not(annotation, value):

@@ -25,6 +25,9 @@ class DjangoRows(Rows):
         usual = database == router.db_for_write(self.model)
         return key if usual else {"database": database, "key": key}
 
+    def check_key(self, key: Any) -> None:
+        self._place(key)
+
     def load(self, keys: Sequence[Any]) -> list[Any]:
         rows: list[Any] = []
         for database, places in groupby(map(self._place, keys), lambda place: place[0]):

@@ -58,6 +58,9 @@ class MappedRows(Rows):
             )
         return to_jsonable_python(state.identity if len(state.identity) > 1 else state.identity[0])
 
+    def check_key(self, key: Any) -> None:
+        self._identity(key)
+
     def load(self, keys: Sequence[Any]) -> list[Any]:
         identities = list(map(self._identity, keys))
         running = job_sessions.get()
