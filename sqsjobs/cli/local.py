@@ -7,7 +7,7 @@ import click
 
 from sqsjobs import settings
 from sqsjobs.contrib.outbox import relay
-from sqsjobs.core import registry
+from sqsjobs.operations import known_queues
 from sqsjobs.operations.queues import provision
 
 # A second terminal has .env too, but not this one's variables. Keys are not for printing.
@@ -37,5 +37,5 @@ def provision_moto(url: str, chosen: Sequence[str]) -> tuple[str, ...]:
             "not come here. Set those in the environment, or use: sqsjobs work --reload"
         )
     relay.sends_rows_without_endpoint = False  # They may be real jobs in a shared database.
-    list(provision(list(dict.fromkeys([*chosen, *registry.queues()]))))
-    return tuple(chosen or registry.queues())
+    list(provision(list(dict.fromkeys([*chosen, *known_queues.named()]))))
+    return tuple(chosen or known_queues.named())

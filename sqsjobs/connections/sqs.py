@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqsjobs import clock, settings
-from sqsjobs.connections import aws
+from sqsjobs.connections import aws, sqs_marks
 from sqsjobs.connections.base import (
     DAY,
     MAX_BYTES,
@@ -107,6 +107,12 @@ class SqsConnection(Connection):
         with _translated("SendMessage", queue):
             client = aws.client("sqs", _region(queue))
         return f"{without_secrets(client.meta.endpoint_url)} ({client.meta.region_name})"
+
+    def mark(self, queue: str, app: str, packages: Sequence[str]) -> None:
+        sqs_marks.write(self, queue, app, packages)
+
+    def marks(self, app: str) -> dict[str, list[str]]:
+        return sqs_marks.read(self, app)
 
     def bucket(self) -> Bucket | None:
         name = settings.current().bucket
