@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import pytest
 
-from sqsjobs import clock, connections, settings, stores
+from sqsjobs import clock, connections, dev_server, settings, stores
 from sqsjobs.core import registry
 from tests.support.site import Site
 from tests.support.standin import LOOPBACK_ONLY, StandIn
@@ -33,6 +33,7 @@ def fresh_state(monkeypatch, tmp_path):
     monkeypatch.setattr("sqsjobs.scheduler.table._entries", {})
     assert not (connections.stand_in or stores.stand_in), "An earlier test left its fake in place."
     classes = dict(registry._classes)
+    settings.set_command_line({})
     settings.configure(**dict.fromkeys(settings.Settings._fields))
     yield
     registry._classes = {
@@ -41,6 +42,7 @@ def fresh_state(monkeypatch, tmp_path):
         if name in classes or "<locals>" not in cls.__qualname__
     }
     registry.set_defaults({})
+    os.environ.pop(dev_server.INHERITED_VARIABLE, None)
     clock.offset = 0
 
 

@@ -1,24 +1,24 @@
 """`sqsjobs dev`."""
 
 import os
-import shlex
 import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import click
 
-from sqsjobs import connections, settings
+from sqsjobs import connections, dev_server
 from sqsjobs.cli import options
 from sqsjobs.cli.output import say
 from sqsjobs.cli.reload import run_reloading, start_worker
 from sqsjobs.cli.work import work
 from sqsjobs.runner.launch import kill_descendants
 
-USUAL_PORT = 4599  # the same each time, so that a second terminal stays set up
+USUAL_PORT = 4599  # It is the same each time, so that a running app outlasts a restart of dev.
 
 
 class _Dev(click.Command):
@@ -36,6 +36,8 @@ class _Dev(click.Command):
 def dev(ctx: click.Context, port: int | None, app: str | None, flags: Sequence[str]) -> None:
     """Run moto on loopback, provisioned, with a worker that reloads. Nothing reaches AWS.
 
+    Commands and apps that are started in this folder use it while it runs.
+
     With `-- COMMAND`, run that beside the worker, and exit when it has and no job is due.
     """
     from sqsjobs.cli.local import environment, provision_moto
@@ -47,12 +49,18 @@ def dev(ctx: click.Context, port: int | None, app: str | None, flags: Sequence[s
         raise click.UsageError("dev takes no connection. To run a command, put -- before it.")
     if app := options.chosen_app(app):
         os.environ["SQSJOBS_APP"] = app
-    with moto_server(_free(USUAL_PORT) if port is None else port) as url:
+    with ExitStack() as stack:
+        url = stack.enter_context(moto_server(_free(USUAL_PORT) if port is None else port))
         variables = environment(url)
+        server = dev_server.DevServer(os.getcwd(), url, variables)
+        stack.enter_context(dev_server.published(server))
+        in_use = dev_server.find()
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
         os.environ.update(variables)
-        settings.configure()
+        os.environ["SQSJOBS_DEV"] = "false"  # What starts from here has an endpoint already.
+        # Each new worker must load the app's variables itself, or it would miss a change to them.
+        before_import = dict(os.environ)
         options.load_app(app)
         options.require_jobs()
         queues = provision_moto(url, chosen["queues"])
@@ -62,12 +70,13 @@ def dev(ctx: click.Context, port: int | None, app: str | None, flags: Sequence[s
         from sqsjobs.cli.dashboard import USUAL_PORT as DASHBOARD_PORT
         from sqsjobs.dashboard.server import in_background
 
-        say(f"moto is at {url}. In another terminal, run:\n")
-        for name, value in variables.items():
-            say(f"export {name}={shlex.quote(value)}", fg="cyan")
+        if in_use == server:
+            say(f"moto is at {url}. Commands and apps that you start in this folder use it.")
+        else:
+            say(f"moto is at {url}, but other terminals use the dev that was already running.")
         with in_background(_free(DASHBOARD_PORT)) as address:
-            say(f"\nThe dashboard is at {address}\n")
-            run_reloading(arguments, chosen)
+            say(f"The dashboard is at {address}\n")
+            run_reloading(arguments, chosen, before_import)
 
 
 def _run_beside_worker(command: list[str], arguments: list[str], queues: Sequence[str]) -> int:

@@ -9,7 +9,7 @@ from sqsjobs import settings
 from sqsjobs.core import registry
 from sqsjobs.operations.queues import provision
 
-# A second terminal has .env too, but not this one's variables. Keys are not for printing.
+# A second terminal has .env too, but not this one's variables. Keys are not written to disk.
 _PASSED_ON = "SQSJOBS_APP", "SQSJOBS_QUEUE", "SQSJOBS_PREFIX", "SQSJOBS_BUCKET"
 
 
@@ -32,8 +32,8 @@ def provision_moto(url: str, chosen: Sequence[str]) -> tuple[str, ...]:
     current = settings.current()
     if current.endpoint_url != url or current.connection != "sqs" or "://" in current.store:
         raise click.ClickException(
-            "The app's configure() sets its own connection, store or endpoint, so its jobs would "
-            "not come here. Set those in the environment, or use: sqsjobs work --reload"
+            "The app sets its own connection, store or endpoint as it is imported, so its jobs "
+            "would not come here. Set those in .env, or use: sqsjobs work --reload"
         )
     list(provision(list(dict.fromkeys([*chosen, *registry.queues()]))))
     return tuple(chosen or registry.queues())

@@ -1,6 +1,8 @@
 """The options that commands share, and the kinds of value that people type."""
 
+import os
 import re
+import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import wraps
@@ -87,11 +89,27 @@ def with_app(command: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def load_app(app: str | None) -> None:
+def load_app(app: str | None, connection: str | None = None) -> None:
+    """Record what the command line sets, and import the app.
+
+    Args:
+        app: The command's own `--app`.
+        connection: The CONNECTION of `sqsjobs work`.
+    """
     from sqsjobs.core import registry
 
-    if app := chosen_app(app):
-        settings.configure(app=app)
+    given: settings.CommandLine = {}
+    app = chosen_app(app)
+    if app:
+        given["app"] = app
+    if connection:
+        given["connection"] = connection
+    settings.set_command_line(given)
+
+    # In a subfolder of the project, the app that `dev` names is still found in dev's folder.
+    server = settings.dev_server_in_use()
+    if server is not None and server.folder != os.getcwd():
+        sys.path.append(server.folder)
     registry.load_app()
 
 

@@ -13,11 +13,15 @@ import click
 from sqsjobs.cli.output import say
 
 
-def start_worker(arguments: Sequence[str]) -> "subprocess.Popen[bytes]":
+def start_worker(
+    arguments: Sequence[str], environment: Mapping[str, str] | None = None
+) -> "subprocess.Popen[bytes]":
     # In a session of its own, so that a Ctrl-C reaches it once, through us.
     command = [sys.executable, "-m", "sqsjobs", *arguments]
     command += ["--brief-polls", "--parent", str(os.getpid())]
-    return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+    return subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, env=environment, start_new_session=True
+    )
 
 
 async def stop_with_parent(parent: int, worker: object) -> None:
@@ -27,15 +31,19 @@ async def stop_with_parent(parent: int, worker: object) -> None:
     signal.raise_signal(signal.SIGTERM)
 
 
-def run_reloading(arguments: Sequence[str], flags: Mapping[str, object]) -> None:
-    """`flags` are the worker's arguments, parsed."""
+def run_reloading(
+    arguments: Sequence[str],
+    flags: Mapping[str, object],
+    environment: Mapping[str, str] | None = None,
+) -> None:
+    """`flags` are the worker's arguments, parsed. `environment` defaults to this process's."""
     try:
         import watchfiles
     except ImportError:
         problem = "This needs watchfiles. Install sqsjobs with its [dev] extra."
         raise click.ClickException(problem) from None
     has_end = any(flags[name] for name in ("once", "stop_when_empty", "max_jobs", "max_time"))
-    worker, stopping = start_worker(arguments), threading.Event()
+    worker, stopping = start_worker(arguments, environment), threading.Event()
 
     def stop(number: int, frame: object) -> None:
         stopping.set()
@@ -57,11 +65,11 @@ def run_reloading(arguments: Sequence[str], flags: Mapping[str, object]) -> None
             worker.terminate()
             worker.wait()
             if not stopping.is_set():
-                worker, told = start_worker(arguments), False
+                worker, told = start_worker(arguments, environment), False
         elif worker.poll() == 0:
             if has_end or stopping.is_set():
                 return
-            worker = start_worker(arguments)  # after `sqsjobs restart`
+            worker = start_worker(arguments, environment)  # after `sqsjobs restart`
         elif worker.returncode and not told:
             say("The worker has stopped. It will start again when you save.", err=True, dim=True)
             told = True

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from sqsjobs import connections, settings
+from sqsjobs import connections, dev_server, settings
 from sqsjobs.cli import options
 from sqsjobs.cli.options import DURATION, DURATIONS, SIZE, json_option, queues_option
 
@@ -42,16 +42,17 @@ COUNT = click.IntRange(1)
 @click.option("--app", metavar="MODULES", help="The modules that define your jobs.")
 def work(connection: str | None, app: str | None, reload: bool, **flags: Any) -> None:
     """Run jobs from the queues, until SIGTERM or Ctrl-C."""
+    dev_server.pass_to_children(announced=not reload)
     if reload:
         from sqsjobs.cli.reload import run_reloading
 
         return run_reloading([word for word in sys.argv[1:] if word != "--reload"], flags)
     from sqsjobs.worker import start
 
-    options.load_app(app)
-    options.require_jobs()
     if connection:
-        _use_connection(connection)
+        _check_connection(connection)
+    options.load_app(app, connection)
+    options.require_jobs()
     if flags["on_moto"]:
         from sqsjobs.cli.local import provision_moto
 
@@ -59,12 +60,11 @@ def work(connection: str | None, app: str | None, reload: bool, **flags: Any) ->
     start.work(_config(flags), _chores(flags))
 
 
-def _use_connection(name: str) -> None:
+def _check_connection(name: str) -> None:
     if "://" not in name and name.strip().lower() not in connections.BACKENDS:
         raise click.UsageError(
             "That is no connection (sqs, or a URL). If it is a queue, put --queue before it."
         )
-    settings.configure(connection=name)
 
 
 def _config(flags: dict[str, Any]) -> Any:

@@ -32,6 +32,15 @@ def get(name: str | None = None) -> Connection:
     return _sqs() if name.lower() == "sqs" else _named(name.lower())
 
 
+def for_dispatch(name: str | None) -> Connection:
+    """Return the connection that a job is sent on, given the one that it names, if any.
+
+    Unlike `get`, this ignores `sqsjobs work CONNECTION`, so a job goes to the same place whether
+    the producer or another job dispatches it.
+    """
+    return get(name or settings.default_connection())
+
+
 def _server_kind(url: str) -> str:
     """`database` or `redis`: the back end for this URL."""
     scheme = re.split("[+:]", url.lower())[0]

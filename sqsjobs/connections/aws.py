@@ -12,7 +12,7 @@ from botocore.config import Config
 from botocore.httpsession import get_cert_path
 from botocore.utils import get_environ_proxies
 
-from sqsjobs import settings
+from sqsjobs import dev_server, settings
 from sqsjobs.errors import (
     AccessDenied,
     ConfigurationError,
@@ -30,6 +30,7 @@ _SIGNATURE = ("SignatureDoesNotMatch", "InvalidSignature", "InvalidSecurity", "I
 
 
 def client(service: str, region: str | None = None, *, read_timeout: int = 10) -> Any:
+    settings.current()  # This drops the cached clients if the settings have changed.
     return _client(service, region, read_timeout)
 
 
@@ -62,8 +63,40 @@ def method_name(action: str) -> str:
 
 @once_per_configuration
 def _session() -> tuple[boto3.Session, botocore.session.Session]:
-    core = botocore.session.get_session()
+    core = _dev_session() if settings.wants_dev_server() else botocore.session.get_session()
     return boto3.Session(botocore_session=core), core
+
+
+def _dev_session() -> botocore.session.Session:
+    """Return a session for `sqsjobs dev`, which uses nothing of the user's AWS account.
+
+    The refusals are here, and not in the settings, so that they stop only what would call AWS.
+    """
+    server = settings.dev_server_in_use()
+    if server is None:
+        raise ConfigurationError(
+            "SQSJOBS_DEV is true, but `sqsjobs dev` is not running in this project. "
+            "Start it, or set SQSJOBS_DEV=false to use AWS."
+        )
+    for variable in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE"):
+        if os.environ.get(variable) and not settings.current().dev:
+            raise ConfigurationError(
+                f"`sqsjobs dev` is running in this project, but {variable} is set. "
+                "Set SQSJOBS_DEV=true to use dev, or SQSJOBS_DEV=false to use that AWS account."
+            )
+    dev_server.announce(server)
+
+    # With no variable to read the profile from, botocore does not look for the user's.
+    core = botocore.session.Session(session_vars={"profile": (None, None, None, None)})
+    core.set_config_variable("config_file", os.devnull)
+    core.set_config_variable("credentials_file", os.devnull)
+    core.set_config_variable("defaults_mode", "legacy")  # "auto" would call the metadata service.
+    core.set_config_variable("use_fips_endpoint", False)
+    core.set_config_variable("use_dualstack_endpoint", False)
+    variables = server.variables
+    core.set_config_variable("region", variables["AWS_DEFAULT_REGION"])
+    core.set_credentials(variables["AWS_ACCESS_KEY_ID"], variables["AWS_SECRET_ACCESS_KEY"])
+    return core
 
 
 @once_per_configuration

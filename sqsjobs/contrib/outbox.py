@@ -64,7 +64,7 @@ known: dict[object, Outbox] = {}  # the app's outboxes, each under what it was m
 
 def columns(parcel: Parcel) -> dict[str, Any]:
     """The job's row. It names no connection, since a URL may hold a password."""
-    if parcel.connection is not connections.get(parcel.options.connection):
+    if parcel.connection is not connections.for_dispatch(parcel.options.connection):
         raise ConfigurationError(
             f"The outbox cannot keep dispatch(connection=...). Set `connection` on "
             f"{type(parcel.job).__name__}, or pass after_commit=False."
@@ -170,7 +170,7 @@ def _parcel(row: Row, envelope: Envelope) -> Parcel:
     if not (cls := registry.find(envelope.job)):
         raise UnknownJob(f"The relay knows no job named {envelope.job}. Deploy it here too.")
     options, job = registry.options_of(cls), Job.model_construct()  # the fields stay unread
-    connection = connections.get(options.connection)
+    connection = connections.for_dispatch(options.connection)
     if not connection.shared:
         raise ConfigurationError("No worker reads this connection. Check SQSJOBS_CONNECTION.")
     if not _is_keyed(envelope):

@@ -92,10 +92,19 @@ def load_app() -> None:
     """Import the modules in SQSJOBS_APP, and everything inside those that are packages."""
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
-    if os.environ.get("DJANGO_SETTINGS_MODULE"):
-        pkgutil.resolve_name("sqsjobs.contrib.django.discovery:load")()
-    for name in settings.current().app:
-        import_tree(name)
+    # An import may change the settings, and so name more of the app to load.
+    loaded = None
+    while loaded != _app_to_load():
+        loaded = _app_to_load()
+        if os.environ.get("DJANGO_SETTINGS_MODULE"):
+            pkgutil.resolve_name("sqsjobs.contrib.django.discovery:load")()
+        for name in settings.current().app:
+            import_tree(name)
+        settings.configure()
+
+
+def _app_to_load() -> list[str]:
+    return [os.environ.get("DJANGO_SETTINGS_MODULE", ""), *settings.current().app]
 
 
 def import_tree(name: str) -> None:

@@ -64,7 +64,7 @@ def prepare(
         raise DefinitionError(f"{type(job).__name__} has no handle() method. Give it one.")
     options, now = registry.options_of(type(job)), clock.now()
     queue, delay, group = _route(job, options, routing, now)
-    connection = connections.get(routing.get("connection") or options.connection)
+    connection = connections.for_dispatch(routing.get("connection") or options.connection)
     data, copy = codec.encode(job)
     envelope = Envelope(
         v=VERSION,

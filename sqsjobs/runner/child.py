@@ -152,11 +152,10 @@ def _die_with_parent(lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _set_up(configured: dict[str, Any], defaults: dict[str, Any], terminal: bool) -> None:
-    settings.configure(**configured)
+def _set_up(command_line: settings.CommandLine, defaults: dict[str, Any], terminal: bool) -> None:
+    settings.set_command_line(command_line)
     registry.set_defaults(defaults)
     registry.load_app()
-    settings.configure(**configured)  # the command line outranks the app's own configure()
     if any(iscoroutinefunction(job.handle) for job in registry.jobs().values()):
         import_module("sqsjobs.loop")  # or asyncio would load during the first such job
     logs.install(terminal)

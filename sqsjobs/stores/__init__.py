@@ -17,14 +17,22 @@ stand_in: Store | None = None  # the test fake's
 
 
 def location() -> str:
-    """A table's name, a URL, `memory` or `none`. Unless set, it lives beside the queues."""
+    """Return a table's name, a URL, `memory` or `none`.
+
+    Unless it is set, the store is on the app's default connection. `sqsjobs work CONNECTION` does
+    not move it, because the worker must see the batches and locks that the producer wrote.
+    """
     current = settings.current()
     if current.store:
         word = current.store.lower()
         return word if word in ("none", "memory") else current.store
-    if "://" in current.connection:
-        return current.connection
-    return f"{current.prefix}sqsjobs" if current.connection.lower() == "sqs" else "memory"
+    # If the default connection has no server, a worker's processes still need a store to share.
+    for connection in (settings.default_connection(), current.connection):
+        if "://" in connection:
+            return connection
+        if connection.lower() == "sqs":
+            return f"{current.prefix}sqsjobs"
+    return "memory"
 
 
 def get(needed_for: str) -> Store:

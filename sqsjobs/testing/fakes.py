@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar, overload
 
-from sqsjobs import clock, connections, durations, events, stores
+from sqsjobs import clock, connections, dev_server, durations, events, stores
 from sqsjobs.connections.base import Connection, Message, Outgoing, Refusals, short_name
 from sqsjobs.connections.memory import MemoryConnection
 from sqsjobs.core import codec, packing, registry, send
@@ -154,7 +154,8 @@ def watching(connection: Connection) -> Iterator[FakeJobs]:
     connections.stand_in = connection
     note_failure = events.on(events.JobFailed)(lambda event: jobs.failures.append(event))
     try:
-        yield jobs
+        with dev_server.ignored():
+            yield jobs
     finally:
         events.off(note_failure)
         connections.stand_in, clock.offset = before

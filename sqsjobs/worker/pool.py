@@ -102,7 +102,7 @@ class Pool:
         runner = Runner(
             self._owner,
             setup={
-                "configured": settings.configured(),
+                "command_line": settings.command_line(),
                 "defaults": config.defaults,
                 "terminal": config.terminal,
             },

@@ -75,7 +75,7 @@ def thaw(frozen: Json) -> Parcel:
         Job.model_construct(),
         options,
         envelope.but(queued_at=round(now, 3), due_at=due_at),
-        connections.get(frozen.get("connection") or options.connection),
+        connections.for_dispatch(frozen.get("connection") or options.connection),
         frozen["queue"],
         frozen.get("after_commit", True),
         None,

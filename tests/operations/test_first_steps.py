@@ -7,6 +7,7 @@ import sys
 
 from tests.operations.test_commands import MAIL
 from tests.support.site import ROOT, is_alive
+from tests.support.terminal import python_in_second_terminal
 
 
 def test_make_writes_a_job_that_runs(site, monkeypatch):
@@ -34,10 +35,8 @@ def test_make_chooses_files_that_are_loaded_and_can_be_imported(site, monkeypatc
     ]
 
 
-def in_second_terminal(dev, *arguments):
-    exports = "\n".join(re.findall("^export .*", dev.output, re.MULTILINE))
-    script = f'{exports}\n"$0" -m sqsjobs "$@"'
-    subprocess.run(["sh", "-c", script, sys.executable, *arguments], check=True)
+def in_second_terminal(site, *arguments):
+    python_in_second_terminal(site.folder, "-m", "sqsjobs", *arguments)
 
 
 def test_dev_follows_the_app_outlives_a_restart_and_leaves_no_orphan(site, monkeypatch):
@@ -52,11 +51,11 @@ def test_dev_follows_the_app_outlives_a_restart_and_leaves_no_orphan(site, monke
     (site.folder / "more.py").write_text(MAIL.replace('"mail"', '"later"'))
     (site.folder / ".env").write_text("SQSJOBS_APP=post,more")
     site.until(lambda: re.search("Working on .*later", dev.output), 60)
-    in_second_terminal(dev, "dispatch", "more.Mail", '{"to": "you"}')
+    in_second_terminal(site, "dispatch", "more.Mail", '{"to": "you"}')
     site.until(lambda: "mail to you" in dev.output)
 
     starts = dev.output.count("Working on")
-    in_second_terminal(dev, "restart")
+    in_second_terminal(site, "restart")
     site.until(lambda: dev.output.count("Working on") > starts, 60)
 
     [worker] = dev.children()
@@ -71,7 +70,7 @@ def test_dev_serves_a_second_terminal_whatever_dotenv_says(site):
     dev = site.start("dev", "--app", "post", "--port", 0, "--concurrency", 2)
     try:
         site.until(lambda: "Working on default, line.fifo, mail" in dev.output, 60)
-        in_second_terminal(dev, "dispatch", "Line", '{"to": "me"}')
+        in_second_terminal(site, "dispatch", "Line", '{"to": "me"}')
         site.until(lambda: "mail to me" in dev.output)
         [worker] = dev.children()
     finally:
