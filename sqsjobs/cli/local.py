@@ -10,7 +10,7 @@ from sqsjobs.contrib.outbox import relay
 from sqsjobs.operations import known_queues
 from sqsjobs.operations.queues import provision
 
-# A second terminal has .env too, but not this one's variables. Keys are not for printing.
+# A second terminal has .env too, but not this one's variables. Keys are not written to disk.
 _PASSED_ON = "SQSJOBS_APP", "SQSJOBS_QUEUE", "SQSJOBS_PREFIX", "SQSJOBS_BUCKET"
 
 
@@ -33,8 +33,8 @@ def provision_moto(url: str, chosen: Sequence[str]) -> tuple[str, ...]:
     current = settings.current()
     if current.endpoint_url != url or current.connection != "sqs" or "://" in current.store:
         raise click.ClickException(
-            "The app's configure() sets its own connection, store or endpoint, so its jobs would "
-            "not come here. Set those in the environment, or use: sqsjobs work --reload"
+            "The app sets its own connection, store or endpoint as it is imported, so its jobs "
+            "would not come here. Set those in .env, or use: sqsjobs work --reload"
         )
     relay.sends_rows_without_endpoint = False  # They may be real jobs in a shared database.
     list(provision(list(dict.fromkeys([*chosen, *known_queues.named()]))))
