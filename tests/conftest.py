@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import pytest
 
-from sqsjobs import connections, settings, stores
+from sqsjobs import connections, dev_server, settings, stores
 from sqsjobs._util import clock
 from sqsjobs.core.definition import registry
 from tests.support.site import Site
@@ -34,6 +34,7 @@ def fresh_state(monkeypatch, tmp_path):
     monkeypatch.setattr("sqsjobs.scheduler.table._entries", {})
     assert not (connections.stand_in or stores.stand_in), "An earlier test left its fake in place."
     classes = dict(registry._classes)
+    settings.set_command_line({})
     settings.configure(**dict.fromkeys(settings.Settings._fields))
     yield
     registry._classes = {
@@ -42,6 +43,7 @@ def fresh_state(monkeypatch, tmp_path):
         if name in classes or "<locals>" not in cls.__qualname__
     }
     registry.set_defaults({})
+    os.environ.pop(dev_server.INHERITED_VARIABLE, None)
     clock.offset = 0
 
 

@@ -12,6 +12,7 @@ from typing import Literal
 from sqsjobs import settings
 from sqsjobs._util.process_cache import once_per_configuration, once_per_process
 from sqsjobs.connections.base import Connection
+from sqsjobs.connections.urls import without_secrets
 from sqsjobs.errors import ConfigurationError
 
 ServerKind = Literal["database", "redis"]
@@ -42,6 +43,15 @@ def get(name: str | None = None) -> Connection:
     if name.lower() == "sqs":
         return _open_sqs()
     return _open_registered(name.lower())
+
+
+def for_dispatch(name: str | None) -> Connection:
+    """Return the connection that a job is sent on, given the one that it names, if any.
+
+    Unlike `get`, this ignores `sqsjobs work CONNECTION`, so a job goes to the same place whether
+    the producer or another job dispatches it.
+    """
+    return get(name or settings.default_connection())
 
 
 def register(name: str, factory: Callable[[], Connection]) -> None:
@@ -110,6 +120,12 @@ def _open_registered(name: str) -> Connection:
 
 @once_per_process
 def _open_url(url: str) -> Connection:
+    connection = _open_server(url)
+    connection.url_without_secrets = without_secrets(url)
+    return connection
+
+
+def _open_server(url: str) -> Connection:
     if server_kind(url) == "redis":
         with importing_backend(url):
             from sqsjobs.connections.redis import RedisConnection

@@ -118,6 +118,7 @@ class Connection(ABC):
     """
 
     shared = True  # Whether other processes can see these queues.
+    url_without_secrets = ""  # This is set for a connection that was opened by its URL.
 
     def __init__(self) -> None:
         self._limits_cache: dict[str, _CachedInfo] = {}
@@ -159,6 +160,18 @@ class Connection(ABC):
     @abstractmethod
     def clear(self, queue: str) -> None:
         """Delete every message on a queue, including those that are delayed or in flight."""
+
+    def endpoint(self, queue: str) -> str:
+        """Name the server that has this queue, with no password, for comparing and for logs."""
+        return self.url_without_secrets
+
+    def mark(self, queue: str, app: str, packages: Sequence[str]) -> None:
+        """Record that the app, whose jobs are in those packages, uses the queue."""
+        return None
+
+    def marks(self, app: str) -> dict[str, list[str]]:
+        """The packages in each of the app's marks, by the queue's name without the prefix."""
+        return {}
 
     def bucket(self) -> Bucket | None:
         """Return the storage for large payloads, or None if there is none."""

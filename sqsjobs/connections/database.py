@@ -11,9 +11,10 @@ from typing import Any
 
 import sqlalchemy as sa
 from pydantic_core import from_json
+from sqlalchemy.dialects import postgresql, sqlite
 
 from sqsjobs._util import clock
-from sqsjobs.connections.base import Message, Refusals, SendEntry
+from sqsjobs.connections.base import Message, Refusals, SendEntry, short_name
 from sqsjobs.connections.database_engine import ROW_ID_TYPE, EpochSeconds, open_database
 from sqsjobs.connections.polled import (
     DEAD_LETTER_SUFFIX,
@@ -101,6 +102,13 @@ class _MessageTable:
 
 _JOBS = _MessageTable("jobs", "created_at", ["job_id", "job"])
 _FAILED_JOBS = _MessageTable("failed_jobs", "failed_at", ["job_id", "job", "error", "traceback"])
+_MARKS = sa.Table(
+    "sqsjobs_queues",
+    sa.MetaData(),
+    sa.Column("app", sa.Text, primary_key=True),
+    sa.Column("queue", sa.Text, primary_key=True),
+    sa.Column("packages", sa.Text, nullable=False),
+)
 
 
 class DatabaseConnection(PolledConnection):
@@ -165,6 +173,24 @@ class DatabaseConnection(PolledConnection):
         table, name = _locate(queue)
         with self._begin() as database:
             database.execute(table.clear, {"name": name})
+
+    def mark(self, queue: str, app: str, packages: Sequence[str]) -> None:
+        self._database.provision(_MARKS)  # The first mark creates the table.
+        insert = sqlite.insert if self._database.is_sqlite else postgresql.insert
+        change = {"packages": " ".join(packages)}
+        statement = insert(_MARKS).values(app=app, queue=short_name(queue), **change)
+        with self._begin() as database:
+            database.execute(
+                statement.on_conflict_do_update(index_elements=["app", "queue"], set_=change)
+            )
+
+    def marks(self, app: str) -> dict[str, list[str]]:
+        query = sa.select(_MARKS.c.queue, _MARKS.c.packages).where(_MARKS.c.app == app)
+        try:
+            with self._begin() as database:
+                return {row.queue: row.packages.split() for row in database.execute(query)}
+        except QueueNotFound:  # There is no table, so nothing has been marked yet.
+            return {}
 
     def _begin(self) -> AbstractContextManager[sa.Connection]:
         return self._database.begin(

@@ -139,9 +139,11 @@ class MemoryConnection(Connection):
         self._bucket = MemoryBucket()
         self._lock = threading.RLock()
 
-    def queues(self) -> list[str]:
-        """Return the names of the queues that have been used."""
-        return list(self._queues)
+    def marks(self, app: str) -> dict[str, list[str]]:
+        """Only one app can reach these queues, so every one of them counts as marked."""
+        with self._lock:
+            dead_letters = {dead_letter_name(queue) for queue in self._queues}
+            return {queue: [] for queue in self._queues if queue not in dead_letters}
 
     def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
         with self._lock:
@@ -200,7 +202,7 @@ class MemoryConnection(Connection):
 
     def clear(self, queue: str) -> None:
         with self._lock:
-            self._queues.pop(short_name(queue), None)
+            self._queues[short_name(queue)] = _Queue(fifo=is_fifo(queue))
 
     def bucket(self) -> Bucket | None:
         return self._bucket if settings.current().bucket else None

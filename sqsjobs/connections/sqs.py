@@ -11,7 +11,7 @@ from sqsjobs import settings
 from sqsjobs.aws import clients
 from sqsjobs.aws.errors import translated
 from sqsjobs.aws.s3 import S3Bucket
-from sqsjobs.connections import sqs_requests
+from sqsjobs.connections import sqs_marks, sqs_requests
 from sqsjobs.connections.base import (
     DAY,
     MAX_BYTES,
@@ -28,6 +28,7 @@ from sqsjobs.connections.base import (
     short_name,
 )
 from sqsjobs.connections.sqs_requests import Json
+from sqsjobs.connections.urls import without_secrets
 from sqsjobs.errors import ConfigurationError, QueueNotFound
 
 if TYPE_CHECKING:
@@ -108,6 +109,17 @@ class SqsConnection(Connection):
 
     def clear(self, queue: str) -> None:
         self.call("PurgeQueue", queue, {})
+
+    def endpoint(self, queue: str) -> str:
+        with translated("sqs:SendMessage", full_name(queue)):
+            client = clients.client("sqs", _region(queue))
+        return f"{without_secrets(client.meta.endpoint_url)} ({client.meta.region_name})"
+
+    def mark(self, queue: str, app: str, packages: Sequence[str]) -> None:
+        sqs_marks.write(self, queue, app, packages)
+
+    def marks(self, app: str) -> dict[str, list[str]]:
+        return sqs_marks.read(self, app)
 
     def bucket(self) -> Bucket | None:
         name = settings.current().bucket

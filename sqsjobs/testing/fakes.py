@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar, overload
 
-from sqsjobs import connections, events, stores
+from sqsjobs import connections, dev_server, events, stores
 from sqsjobs._util import clock, durations
 from sqsjobs._util.durations import Duration
 from sqsjobs._util.queue_reference import queue_reference
@@ -157,7 +157,8 @@ def watching(connection: Connection) -> Iterator[FakeJobs]:
     connections.stand_in = connection
     note_failure = events.on(events.JobFailed)(lambda event: jobs.failures.append(event))
     try:
-        yield jobs
+        with dev_server.ignored():
+            yield jobs
     finally:
         events.off(note_failure)
         connections.stand_in, clock.offset = before

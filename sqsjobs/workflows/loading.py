@@ -13,7 +13,6 @@ from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
 
-from sqsjobs import settings
 from sqsjobs._util import clock
 from sqsjobs.core.dispatch import bulk
 from sqsjobs.core.dispatch.send import PreparedJob
@@ -149,7 +148,7 @@ class _Window(Extension):
             )
         # The rest wait for a commit. A member's comes before its own end, so they can be entered
         # as they are sent, and a rollback leaves nothing to wait for.
-        if self.member and not settings.current().outbox:
+        if self.member:
             self._awaits_commit = True
         else:
             self._enter(self._unsent.values(), State.DEFERRED)
@@ -158,6 +157,12 @@ class _Window(Extension):
         if queued and (sent := self._unsent.pop(prepared.envelope.id)) and self._awaits_commit:
             seat = {pages.seat(prepared.envelope.id): State.QUEUED}
             pages.mark(self.header.id, sent.page, seat, self.header.expires_at)
+
+    def on_left_in_outbox(self, prepared: PreparedJob) -> None:
+        if self._awaits_commit:  # The batch must not finish before this job has been sent.
+            page = self._unsent[prepared.envelope.id].page
+            seat = {pages.seat(prepared.envelope.id): State.DEFERRED}
+            pages.mark(self.header.id, page, seat, self.header.expires_at)
 
     def _enter(self, sent: Iterable[Newcomer], state: State) -> None:
         seats: defaultdict[str, dict[str, int]] = defaultdict(dict)

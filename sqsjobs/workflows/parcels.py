@@ -80,7 +80,7 @@ def thaw(frozen: Json) -> PreparedJob:
         Job.model_construct(),
         options,
         envelope.replace(queued_at=round(now, 3), due_at=due_at),
-        connections.get(frozen.get("connection") or options.connection),
+        connections.for_dispatch(frozen.get("connection") or options.connection),
         frozen["queue"],
         frozen.get("after_commit", True),
         None,

@@ -77,7 +77,7 @@ MUTATIONS = [
         "keeps_its_order",
     ),
     (7, "aws_lambda/invocation.py", "blocked.add(record.line)", "pass", "keeps_its_order"),
-    (8, "worker/start.py", " background.sweep_failed_jobs,", "", "renews_old_records"),
+    (8, "worker/start.py", " chores.sweep_failed_jobs,", "", "renews_old_records"),
     (8, "failed/upkeep.py", "copies) < old:", "copies) < 0:", "renews_old_records"),
     (9, "core/execute/context.py", "except StoreMissing:", "except KeyError:", "needs_no_store"),
     (9, "worker/background.py", "except SqsJobsError:", "except KeyError:", "without_the_store"),

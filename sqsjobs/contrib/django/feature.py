@@ -37,6 +37,8 @@ class Django(Extension):
             raise ConfigurationError(
                 "settings.SQSJOBS is not read until sqsjobs.contrib.django is in INSTALLED_APPS."
             )
+        if prepared.session is not None:  # The caller has named a SQLAlchemy session to wait for.
+            return False
         return prepared.after_commit and transactions.hold(Deferred(prepared, send))
 
     @contextmanager

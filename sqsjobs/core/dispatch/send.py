@@ -42,6 +42,7 @@ class Routing(TypedDict, total=False):
     connection: str | None
     after_commit: bool | None
     deduplication_id: str | None
+    session: object  # The SQLAlchemy session whose commit the job waits for.
 
 
 @dataclass(slots=True)
@@ -56,6 +57,7 @@ class PreparedJob:
     after_commit: bool
     deduplication_id: str | None
     features: list[extensions.Extension]
+    session: object = None  # The integration that recognises it sets this back to None.
 
 
 def prepare(
@@ -68,7 +70,7 @@ def prepare(
         raise DefinitionError(f"{type(job).__name__} has no handle() method. Give it one.")
     options, now = registry.options_of(type(job)), clock.now()
     queue, delay, group = _route(job, options, routing, now)
-    connection = connections.get(routing.get("connection") or options.connection)
+    connection = connections.for_dispatch(routing.get("connection") or options.connection)
     data, copy = codec.encode(job)
     envelope = Envelope(
         v=VERSION,
@@ -81,10 +83,13 @@ def prepare(
         due_at=now + delay if delay else 0,
     )
     envelope = packing.pack(envelope, connection, queue, options.encrypted)
+    session = routing.get("session")
     if (after_commit := routing.get("after_commit")) is None:
-        after_commit = options.after_commit
+        after_commit = options.after_commit or session is not None
     attached, token = extensions.active(options, uses), routing.get("deduplication_id")
-    return PreparedJob(copy, options, envelope, connection, queue, after_commit, token, attached)
+    return PreparedJob(
+        copy, options, envelope, connection, queue, after_commit, token, attached, session
+    )
 
 
 def dispatch(prepared: PreparedJob) -> Receipt:
@@ -92,9 +97,15 @@ def dispatch(prepared: PreparedJob) -> Receipt:
 
 
 def defer(prepared: PreparedJob) -> bool:
-    return any(
-        feature.defer(prepared, partial(send_now, prepared)) for feature in prepared.features
-    )
+    if any(feature.defer(prepared, partial(send_now, prepared)) for feature in prepared.features):
+        return True
+    if prepared.session is not None and prepared.after_commit:
+        raise ConfigurationError(
+            f"dispatch(session=...) takes a watched SQLAlchemy session, and this "
+            f"{type(prepared.session).__name__} is not one. Call sqsjobs.contrib.sqlalchemy.watch() "
+            "on its sessionmaker or engine."
+        )
+    return False
 
 
 def send_now(prepared: PreparedJob) -> Status:
