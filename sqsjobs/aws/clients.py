@@ -1,5 +1,6 @@
 """boto3 clients, built once for each process and configuration."""
 
+import os
 from typing import Any, NamedTuple
 
 import boto3
@@ -80,6 +81,9 @@ def method_name(action: str) -> str:
 def sessions() -> Sessions:
     """Return the sessions from which all clients take their credentials and settings."""
     botocore_session = botocore.session.get_session()
+    # AWS's other SDKs read AWS_REGION, so it is often the only one set. boto3 ignores it.
+    if not botocore_session.get_config_variable("region") and os.environ.get("AWS_REGION"):
+        botocore_session.set_config_variable("region", os.environ["AWS_REGION"])
     return Sessions(boto3.Session(botocore_session=botocore_session), botocore_session)
 
 

@@ -1,5 +1,6 @@
 """Translating botocore's errors into ours, whose messages name the cause and the fix."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,7 +17,6 @@ from sqsjobs.errors import (
 
 # An error code that contains one of these means that the same call may work later.
 _TEMPORARY_CODE_PARTS = (
-    "Throttl",
     "LimitExceeded",
     "OverLimit",
     "SlowDown",
@@ -36,6 +36,25 @@ _CREDENTIAL_CODE_PREFIXES = (
     "InvalidSecurity",
     "InvalidAccessKeyId",
 )
+# botocore makes these calls to get credentials, in the middle of a call of ours.
+_CREDENTIAL_ACTIONS = {
+    "AssumeRole": "sts:AssumeRole",
+    "AssumeRoleWithWebIdentity": "sts:AssumeRoleWithWebIdentity",
+    "GetRoleCredentials": "sso:GetRoleCredentials",
+}
+# AWS often says which kind of policy denied a call, in these words.
+_POLICY_KIND = re.compile(
+    r"(identity-based|resource-based|session|service control|resource control|VPC endpoint) policy"
+    r"|permissions boundary"
+)
+
+
+class Throttled(Unavailable):
+    """AWS refused the call because of its rate. Nothing was done, so it is safe to repeat."""
+
+
+class QueueExists(ServiceError):
+    """A queue could not be created, because one with that name has other attributes."""
 
 
 @contextmanager
@@ -80,17 +99,27 @@ def from_code(
         server_fault: Whether AWS says that the fault is its own and not the caller's.
     """
     if "NonExistentQueue" in code or code == "QueueDoesNotExist":
-        return QueueNotFound(f"The queue {resource} does not exist.")
+        # SQS can give the same answer to a caller who is not allowed to know of the queue.
+        return QueueNotFound(
+            f"The queue {resource} does not exist, or these credentials may not call {action} "
+            f"on it.{_quoted(reason)}"
+        )
+    if code in ("QueueAlreadyExists", "QueueNameExists"):
+        return QueueExists(f"The queue {resource} exists already.{_quoted(reason)}")
     if code.startswith("AccessDenied") or code == "403":
-        return AccessDenied(f"AWS denied {action} on {resource}. Allow it in this role's policy.")
+        return AccessDenied(
+            f"AWS denied {action} on {resource}.{_quoted(reason)} {_policy_advice(reason)}"
+        )
     if code.lower().startswith(("kms.accessdenied", "kmsaccessdenied")):
         return AccessDenied(
-            f"AWS denied the use of the KMS key of {resource}. "
-            "Allow kms:Decrypt and kms:GenerateDataKey on it in this role's policy."
+            f"AWS denied the use of the KMS key of {resource}.{_quoted(reason)} "
+            "Allow kms:Decrypt and kms:GenerateDataKey in this role's policy and the key's."
         )
     text = f"{action} on {resource} failed: {code}: {reason}"
     if code.startswith(_CREDENTIAL_CODE_PREFIXES):
         return Unavailable(f"{text} Check or renew the AWS credentials.")
+    if "Throttl" in code:
+        return Throttled(text)
     if server_fault or any(part in code for part in _TEMPORARY_CODE_PARTS):
         return Unavailable(text)
     return ServiceError(text)
@@ -100,7 +129,32 @@ def _from_client_error(action: str, resource: str, error: exceptions.ClientError
     code = error.response["Error"].get("Code", "")
     reason = error.response["Error"].get("Message", "")
     server_fault = error.response["ResponseMetadata"].get("HTTPStatusCode", 0) >= 500
-    return from_code(action, resource, code, reason, server_fault=server_fault)
+    credential_action = _CREDENTIAL_ACTIONS.get(error.operation_name)
+    if not credential_action:
+        return from_code(action, resource, code, reason, server_fault=server_fault)
+    if code.startswith("AccessDenied"):
+        return AccessDenied(
+            f"AWS denied {credential_action}, so there are no credentials for {action}."
+            f"{_quoted(reason)} Check the role's ARN and its trust policy, "
+            "and that the caller is allowed to assume it."
+        )
+    return from_code(credential_action, "the role", code, reason, server_fault=server_fault)
+
+
+def _quoted(reason: str) -> str:
+    """Return AWS's own explanation as a sentence to append, or nothing if it gave none."""
+    reason = " ".join(reason.split()).removesuffix(".")
+    return f' AWS says: "{reason}".' if reason else ""
+
+
+def _policy_advice(reason: str) -> str:
+    policy_kind = _POLICY_KIND.search(reason)
+    if policy_kind:
+        return f"Allow it in the {policy_kind[0]}."
+    return (
+        "Allow it in this role's policy. If that does already, check the resource's own policy, "
+        "the VPC endpoint's and the organization's."
+    )
 
 
 def _from_botocore_error(
@@ -109,8 +163,8 @@ def _from_botocore_error(
     """Translate the error of a call that was never sent, or was never answered."""
     if isinstance(error, exceptions.NoRegionError):
         return ConfigurationError(
-            "No AWS region is set. Export AWS_DEFAULT_REGION (boto3 does not read .env), "
-            "or run `sqsjobs dev` to work without AWS."
+            "No AWS region is set. Export AWS_DEFAULT_REGION or AWS_REGION "
+            "(boto3 does not read .env), or run `sqsjobs dev` to work without AWS."
         )
     if isinstance(error, exceptions.NoCredentialsError | exceptions.PartialCredentialsError):
         return ConfigurationError(

@@ -89,7 +89,7 @@ class SignedHttpClient:
                 return None
             reply: dict[str, Any] = from_json(content)
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            reason = type(error).__name__  # The error's text may hold the proxy's password.
+            reason = _describe(error)
             raise Unavailable(f"{action} on {resource} got no answer ({reason}).") from None
         return reply
 
@@ -121,7 +121,25 @@ def _tls_context() -> ssl.SSLContext:
         or os.environ.get("REQUESTS_CA_BUNDLE")
         or str(get_cert_path(True))
     )
-    return ssl.create_default_context(cafile=ca_bundle)
+    # Since Python 3.13, `ssl.create_default_context` adds strict checks that boto3 does not make.
+    # The certificates of many company proxies fail them. This still verifies chain and host name.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cafile=ca_bundle)
+    return context
+
+
+def _describe(error: Exception) -> str:
+    """Say why a call failed. aiohttp's own text is avoided, as it may hold a proxy's password."""
+    kind = type(error).__name__
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return f"{kind}: {error.certificate_error}"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return f"{kind}: {error.os_error}"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"{kind}: the proxy answered with status {error.status}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{kind}: {error.strerror}"
+    return kind
 
 
 async def _signed_headers(endpoint: _Endpoint, action: str, body: bytes) -> list[tuple[str, str]]:

@@ -8,6 +8,7 @@ from botocore.stub import Stubber
 
 from sqsjobs import connections
 from sqsjobs.aws import clients
+from sqsjobs.aws.errors import Throttled
 from sqsjobs.aws.s3 import S3Bucket
 from sqsjobs.errors import AccessDenied, QueueNotFound, ServiceError, Unavailable
 
@@ -22,8 +23,9 @@ URL = "http://127.0.0.1:9/123456789012/"
         ("AccessDeniedException", 400, AccessDenied, "sqs:ReceiveMessage"),
         ("KMS.AccessDeniedException", 400, AccessDenied, "kms:Decrypt"),
         ("KmsAccessDenied", 400, AccessDenied, "kms:Decrypt"),
-        ("KmsThrottled", 400, Unavailable, "KmsThrottled"),
-        ("RequestThrottled", 403, Unavailable, "RequestThrottled"),
+        ("KmsThrottled", 400, Throttled, "KmsThrottled"),
+        ("RequestThrottled", 403, Throttled, "RequestThrottled"),
+        ("ThrottlingException", 400, Throttled, "ThrottlingException"),
         ("OverLimit", 403, Unavailable, "OverLimit"),
         ("ExpiredToken", 403, Unavailable, "renew"),
         ("InternalError", 500, Unavailable, "InternalError"),
