@@ -1,6 +1,6 @@
 # syntax=docker/dockerfile:1
 # A worker. From the root of this repository:
-#   docker build -f infra/Dockerfile --build-context app=../myapp -t myapp-worker .
+#   docker build --platform linux/amd64 -f infra/Dockerfile --build-context app=../myapp -t myapp .
 ARG PYTHON=3.13
 
 # The example app, unless --build-context names another.

@@ -32,13 +32,15 @@ Parameters:
     Default: "120"
     AllowedValues: ["30", "120", "300", "600", "900"]
   MaxConcurrency:
-    Description: How many invocations each queue may have at once.
+    Description: How many invocations each queue may have at once. The default fits the 10 that
+      a new account may be limited to. Raise it if your account's quota is higher.
     Type: Number
-    Default: 20
+    Default: 4
     MinValue: 2
     MaxValue: 1000
   MaxAge:
-    Description: The alarm goes off when a queue's oldest message is older than this, in seconds.
+    Description: The alarm goes off when jobs are waiting and the oldest message is older than
+      this, in seconds.
     Type: Number
     Default: 3600
     MinValue: 60
@@ -94,6 +96,7 @@ Resources:
       MessageRetentionPeriod: 1209600
       SqsManagedSseEnabled: true
 
+  # The FIFO queues are in high-throughput mode, without which they allow 300 calls a second.
   FifoQueue:
     Type: AWS::SQS::Queue
     DeletionPolicy: RetainExceptOnCreate
@@ -101,6 +104,8 @@ Resources:
     Properties:
       QueueName: !Sub ${Prefix}default.fifo
       FifoQueue: true
+      DeduplicationScope: messageGroup
+      FifoThroughputLimit: perMessageGroupId
       MaximumMessageSize: 1048576
       MessageRetentionPeriod: 604800
       VisibilityTimeout: !FindInMap [ByTimeout, !Ref Timeout, Visibility]
@@ -116,6 +121,8 @@ Resources:
     Properties:
       QueueName: !Sub ${Prefix}default-failed.fifo
       FifoQueue: true
+      DeduplicationScope: messageGroup
+      FifoThroughputLimit: perMessageGroupId
       MaximumMessageSize: 1048576
       MessageRetentionPeriod: 1209600
       SqsManagedSseEnabled: true
@@ -134,7 +141,7 @@ Resources:
         - {AttributeName: pk, KeyType: HASH}
         - {AttributeName: sk, KeyType: RANGE}
       TimeToLiveSpecification: {AttributeName: expires, Enabled: true}
-      SSESpecification: {SSEEnabled: true}
+      SSESpecification: {SSEEnabled: false} # still encrypted; true would use a billed KMS key
 
   Bucket:
     Type: AWS::S3::Bucket
@@ -229,8 +236,8 @@ Resources:
             Resource:
               - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${Prefix}sqsjobs
           - Effect: Allow
-            Action: [lambda:ListEventSourceMappings] # IAM cannot narrow this one
-            Resource: ["*"]
+            Action: [lambda:GetAccountSettings, lambda:ListEventSourceMappings]
+            Resource: ["*"] # IAM cannot narrow these
 
   FunctionLogs:
     Type: AWS::Logs::LogGroup
@@ -328,16 +335,33 @@ Resources:
       TreatMissingData: ignore
       AlarmActions: !If [Notifies, [!Ref AlarmTopic], []]
 
+  # The oldest message may be a long job that is running. So its age counts only if other jobs
+  # have been waiting for 15 minutes without a break.
   AgeAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
       AlarmName: !Sub ${Queue.QueueName} is behind
-      Namespace: AWS/SQS
-      MetricName: ApproximateAgeOfOldestMessage
-      Dimensions: [{Name: QueueName, Value: !GetAtt Queue.QueueName}]
-      Statistic: Maximum
-      Period: 300
-      EvaluationPeriods: 1
+      Metrics:
+        - {Id: behind, Expression: "IF(waiting > 0, age, 0)", ReturnData: true}
+        - Id: age
+          ReturnData: false
+          MetricStat:
+            Stat: Maximum
+            Period: 300
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateAgeOfOldestMessage
+              Dimensions: [{Name: QueueName, Value: !GetAtt Queue.QueueName}]
+        - Id: waiting
+          ReturnData: false
+          MetricStat:
+            Stat: Minimum
+            Period: 300
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{Name: QueueName, Value: !GetAtt Queue.QueueName}]
+      EvaluationPeriods: 3
       ComparisonOperator: GreaterThanThreshold
       Threshold: !Ref MaxAge
       TreatMissingData: ignore
@@ -347,12 +371,27 @@ Resources:
     Type: AWS::CloudWatch::Alarm
     Properties:
       AlarmName: !Sub ${FifoQueue.QueueName} is behind
-      Namespace: AWS/SQS
-      MetricName: ApproximateAgeOfOldestMessage
-      Dimensions: [{Name: QueueName, Value: !GetAtt FifoQueue.QueueName}]
-      Statistic: Maximum
-      Period: 300
-      EvaluationPeriods: 1
+      Metrics:
+        - {Id: behind, Expression: "IF(waiting > 0, age, 0)", ReturnData: true}
+        - Id: age
+          ReturnData: false
+          MetricStat:
+            Stat: Maximum
+            Period: 300
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateAgeOfOldestMessage
+              Dimensions: [{Name: QueueName, Value: !GetAtt FifoQueue.QueueName}]
+        - Id: waiting
+          ReturnData: false
+          MetricStat:
+            Stat: Minimum
+            Period: 300
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{Name: QueueName, Value: !GetAtt FifoQueue.QueueName}]
+      EvaluationPeriods: 3
       ComparisonOperator: GreaterThanThreshold
       Threshold: !Ref MaxAge
       TreatMissingData: ignore

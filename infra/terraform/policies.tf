@@ -37,8 +37,8 @@ locals {
         Action   = ["lambda:GetFunctionConcurrency", "lambda:GetFunctionConfiguration", "lambda:GetFunctionRecursionConfig"]
         Resource = [format(local.arn, "lambda", "function:${local.name}")]
       },
-      # IAM cannot narrow this one.
-      { Action = ["lambda:ListEventSourceMappings"], Resource = ["*"] },
+      # IAM cannot narrow these.
+      { Action = ["lambda:GetAccountSettings", "lambda:ListEventSourceMappings"], Resource = ["*"] },
     ]
   }
 

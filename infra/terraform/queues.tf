@@ -17,6 +17,10 @@ resource "aws_sqs_queue" "jobs" {
   message_retention_seconds = 604800
   sqs_managed_sse_enabled   = true
 
+  # High-throughput mode, without which a FIFO queue allows 300 calls a second.
+  deduplication_scope   = each.value.fifo ? "messageGroup" : null
+  fifo_throughput_limit = each.value.fifo ? "perMessageGroupId" : null
+
   # Time for Lambda to retry a throttled batch. Workers set their own leases.
   visibility_timeout_seconds = 6 * try(var.lambda.timeout, 120)
 
@@ -39,6 +43,10 @@ resource "aws_sqs_queue" "failed" {
   message_retention_seconds = 1209600
   sqs_managed_sse_enabled   = true
 
+  # High-throughput mode, without which a FIFO queue allows 300 calls a second.
+  deduplication_scope   = each.value.fifo ? "messageGroup" : null
+  fifo_throughput_limit = each.value.fifo ? "perMessageGroupId" : null
+
   lifecycle {
     prevent_destroy = true
   }
@@ -60,18 +68,47 @@ resource "aws_cloudwatch_metric_alarm" "failed" {
   alarm_actions       = var.alarm_actions
 }
 
+# The oldest message may be a long job that is running. So its age counts only if other jobs have
+# been waiting for 15 minutes without a break.
 resource "aws_cloudwatch_metric_alarm" "age" {
   for_each = local.queues
 
   alarm_name          = "${each.value.name} is behind"
-  namespace           = "AWS/SQS"
-  metric_name         = "ApproximateAgeOfOldestMessage"
-  dimensions          = { QueueName = each.value.name }
-  statistic           = "Maximum"
-  period              = 300
-  evaluation_periods  = 1
+  evaluation_periods  = 3
   comparison_operator = "GreaterThanThreshold"
   threshold           = var.max_age
   treat_missing_data  = "ignore"
   alarm_actions       = var.alarm_actions
+
+  metric_query {
+    id          = "behind"
+    expression  = "IF(waiting > 0, age, 0)"
+    return_data = true
+  }
+
+  metric_query {
+    id          = "age"
+    return_data = false
+
+    metric {
+      namespace   = "AWS/SQS"
+      metric_name = "ApproximateAgeOfOldestMessage"
+      dimensions  = { QueueName = each.value.name }
+      stat        = "Maximum"
+      period      = 300
+    }
+  }
+
+  metric_query {
+    id          = "waiting"
+    return_data = false
+
+    metric {
+      namespace   = "AWS/SQS"
+      metric_name = "ApproximateNumberOfMessagesVisible"
+      dimensions  = { QueueName = each.value.name }
+      stat        = "Minimum"
+      period      = 300
+    }
+  }
 }

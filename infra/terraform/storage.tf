@@ -19,8 +19,9 @@ resource "aws_dynamodb_table" "store" {
     enabled        = true
   }
 
+  # The table is still encrypted, with AWS's free key. true would use a billed KMS key.
   server_side_encryption {
-    enabled = true
+    enabled = false
   }
 
   lifecycle {

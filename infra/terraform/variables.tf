@@ -47,7 +47,7 @@ variable "lambda" {
     architecture    = optional(string, "x86_64")
     memory_size     = optional(number, 1024)
     timeout         = optional(number, 120) # at least 10 more than the longest job's
-    max_concurrency = optional(number, 20)  # for each queue
+    max_concurrency = optional(number, 4)   # for each queue; a new account may allow 10 in all
   })
   default = null
 }
@@ -77,7 +77,7 @@ variable "fargate" {
 }
 
 variable "max_age" {
-  description = "The alarm goes off when a queue's oldest message is older than this, in seconds."
+  description = "The alarm goes off when jobs are waiting and the oldest message is older than this, in seconds."
   type        = number
   default     = 3600
 }

@@ -72,6 +72,12 @@ def reserved_concurrency(function: Function) -> int | None:
     return reply.get("ReservedConcurrentExecutions")
 
 
+def unreserved_concurrency(function: Function) -> int:
+    """Return the concurrency shared by the functions of this region that reserve none."""
+    reply = _call("GetAccountSettings", function.arn)
+    return int(reply["AccountLimit"]["UnreservedConcurrentExecutions"])
+
+
 def region_of(arn: str) -> str:
     """Return the region in an ARN."""
     return arn.split(":")[3]

@@ -9,7 +9,7 @@ from sqsjobs.cli.options import json_option, queues_option, with_app
 from sqsjobs.cli.output import print_json, say
 from sqsjobs.core.definition import registry
 
-COLORS = {"ok": "green", "problem": "red", "unchecked": "yellow"}
+COLORS = {"ok": "green", "problem": "red", "advice": "yellow", "unchecked": "yellow"}
 
 
 @click.command()

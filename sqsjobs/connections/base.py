@@ -154,7 +154,11 @@ class Connection(ABC):
 
     @abstractmethod
     def provision(self, queue: str) -> bool:
-        """Create the queue and its dead-letter queue. Return False if nothing was missing."""
+        """Create the queue and its dead-letter queue, and wait until they can be used.
+
+        Returns:
+            False if nothing was missing.
+        """
 
     @abstractmethod
     def clear(self, queue: str) -> None:

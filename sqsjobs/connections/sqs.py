@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from sqsjobs import settings
+from sqsjobs._util.backoff import backoff_pauses
 from sqsjobs.aws import clients
-from sqsjobs.aws.errors import translated
+from sqsjobs.aws.errors import QueueExists, Throttled, translated
 from sqsjobs.aws.s3 import S3Bucket
 from sqsjobs.connections import sqs_requests
 from sqsjobs.connections.base import (
@@ -28,7 +31,7 @@ from sqsjobs.connections.base import (
     short_name,
 )
 from sqsjobs.connections.sqs_requests import Json
-from sqsjobs.errors import ConfigurationError, QueueNotFound
+from sqsjobs.errors import ConfigurationError, QueueNotFound, Unavailable
 
 if TYPE_CHECKING:
     from sqsjobs.connections.async_connection import AsyncConnection
@@ -38,7 +41,18 @@ if TYPE_CHECKING:
 RETENTION = 7 * DAY
 DEAD_LETTER_RETENTION = 14 * DAY
 
+# Without these, a FIFO queue allows 300 calls a second for each action. SQS requires both, so in
+# this mode a deduplication id counts only within its message group.
+HIGH_THROUGHPUT_FIFO = {
+    "DeduplicationScope": "messageGroup",
+    "FifoThroughputLimit": "perMessageGroupId",
+}
+
 LONG_POLL_READ_TIMEOUT_S = 30
+THROTTLED_SEND_TIMEOUT_S = 15
+# AWS says that a new queue can take a second to show, and a changed attribute a minute.
+NEW_QUEUE_TIMEOUT_S = 15
+NEW_ATTRIBUTE_TIMEOUT_S = 75
 
 _REGION = re.compile(r"(?:^arn:[a-z-]+:sqs:|[./])([a-z]{2,4}(?:-[a-z]+)+-\d+)[.:]")
 
@@ -58,11 +72,17 @@ class SqsConnection(Connection):
         self._addresses: dict[str, Address] = {}
 
     def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
-        if len(entries) == 1:
-            self.call("SendMessage", queue, sqs_requests.send(entries[0]))
-            return {}
-        reply = self.call("SendMessageBatch", queue, sqs_requests.send_batch(entries))
-        return sqs_requests.read_refusals("SendMessage", queue, reply)
+        # boto3 gives up after three attempts, and sooner when many calls are being throttled.
+        # A burst of dispatches should slow down to the queue's rate rather than fail.
+        for _ in _attempts_for(THROTTLED_SEND_TIMEOUT_S):
+            try:
+                return self._send_once(queue, entries)
+            except Throttled as error:
+                last_error = error
+        raise Throttled(
+            f"SQS throttled sends to {full_name(queue)} for {THROTTLED_SEND_TIMEOUT_S} seconds. "
+            f"Send more slowly, or check the queue with `sqsjobs doctor`. {last_error}"
+        )
 
     def receive(self, queue: str, *, limit: int, wait: int, lease: int) -> list[Message]:
         reply = self.call("ReceiveMessage", queue, sqs_requests.receive(limit, wait, lease))
@@ -95,15 +115,16 @@ class SqsConnection(Connection):
                 f"{full_name(dead_letter_name(queue))} is over SQS's 80 characters. "
                 "Shorten the queue's name or SQSJOBS_PREFIX."
             )
-        if self._create_if_missing(queue, RETENTION).get("RedrivePolicy"):
+        attributes = self._attributes_if_exists(queue)
+        if attributes and attributes.get("RedrivePolicy"):
             return False
-        dead_letters = self._create_if_missing(dead_letter_name(queue), DEAD_LETTER_RETENTION)
-        policy = {
-            "deadLetterTargetArn": dead_letters["QueueArn"],
-            "maxReceiveCount": redrive_after(queue),
-        }
-        changes = {"RedrivePolicy": json.dumps(policy)}
-        self.call("SetQueueAttributes", queue, {"Attributes": changes})
+        # The dead-letter queue comes first, so that a new queue is never seen without one.
+        redrive = {"RedrivePolicy": self._provision_dead_letters(queue)}
+        if attributes is None:
+            attributes = self._create(queue, _new_queue_attributes(queue, RETENTION) | redrive)
+        if not attributes.get("RedrivePolicy"):
+            self.call("SetQueueAttributes", queue, {"Attributes": redrive})
+            self._wait_for_redrive_policy(queue)
         return True
 
     def clear(self, queue: str) -> None:
@@ -143,21 +164,76 @@ class SqsConnection(Connection):
         """
         return _call(action, queue, {"QueueUrl": self.address(queue).url, **request})
 
-    def _create_if_missing(self, queue: str, retention: int) -> dict[str, str]:
-        """Return the queue's attributes, after creating it if necessary."""
+    def _send_once(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
+        if len(entries) == 1:
+            self.call("SendMessage", queue, sqs_requests.send(entries[0]))
+            return {}
+        reply = self.call("SendMessageBatch", queue, sqs_requests.send_batch(entries))
+        return sqs_requests.read_refusals("SendMessage", queue, reply)
+
+    def _attributes_if_exists(self, queue: str) -> dict[str, str] | None:
         try:
             return self.attributes(queue)
         except QueueNotFound:
-            attributes = {
-                "MaximumMessageSize": str(MAX_BYTES),
-                "MessageRetentionPeriod": str(retention),
-                "VisibilityTimeout": "60",
-                "SqsManagedSseEnabled": "true",
-            }
-            if is_fifo(queue):
-                attributes["FifoQueue"] = "true"
-            _call("CreateQueue", queue, {"QueueName": full_name(queue), "Attributes": attributes})
-            return self.attributes(queue)
+            return None
+
+    def _provision_dead_letters(self, queue: str) -> str:
+        """Create a queue's dead-letter queue if it is missing, and return a redrive policy."""
+        name = dead_letter_name(queue)
+        attributes = self._attributes_if_exists(name)
+        if attributes is None:
+            attributes = self._create(name, _new_queue_attributes(name, DEAD_LETTER_RETENTION))
+        return json.dumps(
+            {"deadLetterTargetArn": attributes["QueueArn"], "maxReceiveCount": redrive_after(queue)}
+        )
+
+    def _create(self, queue: str, attributes: dict[str, str]) -> dict[str, str]:
+        """Create a queue, wait until other processes can find it, and return its attributes."""
+        # Someone else may have created it a moment ago, too recently for us to have seen it.
+        with suppress(QueueExists):
+            request = {"QueueName": full_name(queue), "Attributes": attributes}
+            url = _call("CreateQueue", queue, request)["QueueUrl"]
+            self._addresses[queue] = Address(url, _region(queue))
+        for _ in _attempts_for(NEW_QUEUE_TIMEOUT_S):
+            with suppress(QueueNotFound):
+                _find_url(queue)
+                return self.attributes(queue)
+        raise QueueNotFound(
+            f"The queue {full_name(queue)} was created, but cannot be found after "
+            f"{NEW_QUEUE_TIMEOUT_S} seconds. Allow sqs:GetQueueUrl and sqs:GetQueueAttributes "
+            "on it, and try again."
+        )
+
+    def _wait_for_redrive_policy(self, queue: str) -> None:
+        for _ in _attempts_for(NEW_ATTRIBUTE_TIMEOUT_S):
+            if self.attributes(queue).get("RedrivePolicy"):
+                return
+        raise Unavailable(
+            f"The redrive policy of {full_name(queue)} was set, but does not show after "
+            f"{NEW_ATTRIBUTE_TIMEOUT_S} seconds. Try again."
+        )
+
+
+def _new_queue_attributes(queue: str, retention: int) -> dict[str, str]:
+    attributes = {
+        "MaximumMessageSize": str(MAX_BYTES),
+        "MessageRetentionPeriod": str(retention),
+        "VisibilityTimeout": "60",
+        "SqsManagedSseEnabled": "true",
+    }
+    if is_fifo(queue):
+        attributes |= {"FifoQueue": "true", **HIGH_THROUGHPUT_FIFO}
+    return attributes
+
+
+def _attempts_for(seconds: float) -> Iterator[None]:
+    """Yield at once, and then after each of a series of growing pauses until the time is up."""
+    deadline = time.monotonic() + seconds
+    pauses = backoff_pauses(first=0.05, longest=0.5)
+    yield
+    while time.monotonic() < deadline:
+        time.sleep(next(pauses))
+        yield
 
 
 def _call(action: str, queue: str, request: Json) -> Json:
@@ -173,8 +249,10 @@ def _call(action: str, queue: str, request: Json) -> Json:
             read_timeout=LONG_POLL_READ_TIMEOUT_S if is_long_poll else clients.READ_TIMEOUT_S,
         )
     except QueueNotFound as error:
-        fix = f"Check the name and region, or run: sqsjobs provision --queue {short_name(queue)}"
-        raise QueueNotFound(f"{error} {fix}") from None
+        raise QueueNotFound(
+            f"{error} Check the name, the region and the permission, "
+            f"or run: sqsjobs provision --queue {short_name(queue)}"
+        ) from None
 
 
 def _region(queue: str) -> str | None:

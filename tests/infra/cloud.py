@@ -40,9 +40,10 @@ class Cloud:
         self._servers = {"sqs": sqs_url, "dynamodb": moto_url, "s3": moto_url}
         self.calls, self.denied = set(), set()
         self.mappings, self.function = [], {}
+        self.account_concurrency = 1000
 
     def add_function(self, name, queues):
-        """With the settings that the templates give it."""
+        """With the settings that the templates give it, and a maximum concurrency of 20."""
         environment = {"Variables": {"SQSJOBS_PARTIAL_BATCH": "true", "PASSWORD": "hunter2"}}
         self.function = {"FunctionName": name, "Timeout": 120, "Environment": environment}
         self.function["RecursiveLoop"] = "Allow"
@@ -79,6 +80,8 @@ class Cloud:
 
     def _lambda(self, method, url, body):
         changes = json.loads(body or "{}")
+        if "/account-settings" in url.path:
+            return {"AccountLimit": {"UnreservedConcurrentExecutions": self.account_concurrency}}
         if "/functions/" in url.path:
             self.function |= changes
             return self.function  # botocore takes from it the fields of the call it made
@@ -116,6 +119,8 @@ def _lambda_needs(method, url, headers, body):
     if found := re.search(r"/functions/(?:.*function:)?([\w-]+).*/(.+)", unquote(url.path)):
         action = f"{method.title()}Function{LAMBDA_SETTINGS[found[2]]}"
         yield action, arn("lambda", f"function:{found[1]}")
+    elif "/account-settings" in url.path:
+        yield "GetAccountSettings", "*"
     else:
         yield "ListEventSourceMappings" if method == "GET" else "UpdateEventSourceMapping", "*"
 

@@ -14,6 +14,7 @@ from sqsjobs.cli import cli
 from sqsjobs.core.definition import registry
 from sqsjobs.operations.doctor.functions import RESERVE
 from tests.infra.cloud import arn
+from tests.infra.templates import Template
 
 QUEUES = "--queue=default,default.fifo"
 
@@ -225,6 +226,25 @@ def test_reserved_concurrency_that_would_throttle(cloud):
     expect()
     del cloud.mappings[0]["ScalingConfig"]
     expect("reserved concurrency, 40")
+
+
+def test_an_account_whose_concurrency_would_throttle(cloud):
+    cloud.account_concurrency = 10
+    expect("unreserved concurrency, 10")
+    default = Template("template.yaml", "bucket").source["Parameters"]["MaxConcurrency"]["Default"]
+    for mapping in cloud.mappings:
+        mapping["ScalingConfig"] = {"MaximumConcurrency": default}
+    expect()
+    del cloud.mappings[0]["ScalingConfig"]
+    expect("unreserved concurrency, 10")
+    cloud.account_concurrency = 900
+    expect()
+
+
+def test_a_fifo_queue_with_the_low_quota_gets_advice_and_passes(cloud, change):
+    change("default.fifo", DeduplicationScope="queue", FifoThroughputLimit="perQueue")
+    assert [each["status"] for each in findings()] == ["advice"]
+    mend(expect("300 calls a second"))
 
 
 def test_what_it_may_not_read_of_lambda_is_unchecked_and_hides_no_problem(cloud):

@@ -1,6 +1,7 @@
 """`sqsjobs doctor`: what in the setup would lose jobs or hold them up. It only reads."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from sqsjobs import connections, settings, stores
 from sqsjobs.aws.s3 import S3Bucket
@@ -10,6 +11,7 @@ from sqsjobs.core.definition import registry
 from sqsjobs.operations.doctor.findings import Finding, examined
 from sqsjobs.operations.doctor.functions import examine_functions
 from sqsjobs.operations.doctor.queues import queue_faults
+from sqsjobs.operations.doctor.quotas import fifo_throughput_faults
 from sqsjobs.operations.doctor.storage import bucket_faults, store_faults
 
 __all__ = ["Finding", "examine"]
@@ -22,7 +24,8 @@ def examine(queues: Sequence[str] = ()) -> Iterator[Finding]:
     on_sqs = []
     for name, queue in targets:
         connection = connections.get(name)
-        yield from examined("queue", full_name(queue), queue_faults(connection, queue))
+        faults = chain(queue_faults(connection, queue), fifo_throughput_faults(connection, queue))
+        yield from examined("queue", full_name(queue), faults)
         if isinstance(connection, SqsConnection):
             on_sqs.append((connection, queue))
     store = stores.location().partition("://")[0]  # a URL may hold a password

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from sqsjobs.errors import SqsJobsError
 
-Status = Literal["ok", "problem", "unchecked"]
+Status = Literal["ok", "problem", "advice", "unchecked"]
 
 
 class Fault(NamedTuple):

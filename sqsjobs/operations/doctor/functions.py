@@ -21,6 +21,7 @@ from sqsjobs.operations.doctor.findings import (
     until_error,
 )
 from sqsjobs.operations.doctor.queues import setting
+from sqsjobs.operations.doctor.quotas import account_concurrency_faults
 
 RESERVE = 10  # the most that the handler keeps back, to store an outcome before the deadline
 ADVISED_VISIBILITY = 6  # times the function's timeout
@@ -100,7 +101,9 @@ def _recursion_faults(function: Function) -> Iterator[Fault]:
 def _concurrency_faults(function: Function, sources: list[Source]) -> Iterator[Fault]:
     limits = [source.trigger.max_concurrency for source in sources]
     reserved = lambda_api.reserved_concurrency(function)
-    if reserved is not None and (None in limits or reserved < sum(filter(None, limits))):
+    if reserved is None:
+        yield from account_concurrency_faults(function, limits)
+    elif None in limits or reserved < sum(filter(None, limits)):
         yield Fault(
             f"Its reserved concurrency, {reserved}, is less than its mappings may ask for, "
             "and throttled jobs are dead-lettered without having run.",
