@@ -43,8 +43,7 @@ class Supervisor:
         self.backlog = Buffer(config.queues)
         self.pool = Pool(config, self, self.wake)
         self.observers: list[Callable[[str, Report], None]] = []  # given the queue and each run
-        self.may_start: Callable[[], bool] = lambda: True  # asked while a job waits for its turn
-        self.on_hold = False  # it takes no new work for now
+        self.accepting_paused = False  # it takes no new work for now
         self.stopping = False
         self.signalled = False
         self.jobs_run = 0
@@ -80,6 +79,11 @@ class Supervisor:
     def is_idle(self) -> bool:
         backlog = self.backlog
         return not (self.pool.load or backlog.ready or backlog.urgent or self.leases.ending)
+
+    def running_timeouts(self) -> list[float]:
+        """Return the timeout, in seconds, of each job that is running now."""
+        tasks = [task for runner in self.pool.runners for task in runner.tasks.values()]
+        return [round(task.deadline - task.began, 3) for task in tasks if task.stage == "running"]
 
     def stop(self, reason: str, grace: float = inf) -> None:
         """Take no more work. What is running gets `grace` seconds, and then goes back."""
@@ -156,7 +160,7 @@ class Supervisor:
         budget = self.config.max_jobs - self.jobs_run - self.pool.load
         if self._takes_nothing or self.intake.any_paused:
             self._shed(self._is_unwanted)
-        if (self.backlog.ready or self.backlog.urgent) and (self.stopping or self.may_start()):
+        if self.backlog.ready or self.backlog.urgent:
             self.pool.place(self.backlog, budget, now)
         self.pool.flush()
         self.leases.flush(now)
@@ -210,7 +214,7 @@ class Supervisor:
 
     @property
     def _takes_nothing(self) -> bool:
-        return self.stopping or self.on_hold or self._solo is not None
+        return self.stopping or self.accepting_paused or self._solo is not None
 
     def _is_unwanted(self, task: Task) -> bool:
         return self._takes_nothing or self.intake.sources[task.message.queue].paused
