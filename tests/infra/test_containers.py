@@ -99,7 +99,8 @@ def test_the_fargate_task_works_is_healthy_and_stops_in_time(cloud, bare_site, p
         bare_site.until(lambda: "Order 42 is on its way." in worker.output, 60)
         assert is_healthy()
         assert worker.stop() == 0
-    assert asked == [True, False]
+    # A job with the default timeout ends within the template's grace, so it needs no protection.
+    assert "--protect-task" in container["Command"] and asked == []
 
 
 def test_the_kubernetes_example_leaves_time_to_stop_and_can_reach_its_probe():
