@@ -40,7 +40,7 @@ locals {
         Resource = [format(local.arn, "lambda", "function:${local.name}")]
       },
       # IAM cannot narrow these.
-      { Action = ["lambda:ListEventSourceMappings", "sqs:ListQueues"], Resource = ["*"] },
+      { Action = ["lambda:GetAccountSettings", "lambda:ListEventSourceMappings", "sqs:ListQueues"], Resource = ["*"] },
     ]
   }
 

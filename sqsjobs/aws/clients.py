@@ -83,6 +83,9 @@ def sessions() -> Sessions:
     """Return the sessions from which all clients take their credentials and settings."""
     uses_dev = settings.wants_dev_server()
     botocore_session = _dev_session() if uses_dev else botocore.session.get_session()
+    # AWS's other SDKs read AWS_REGION, so it is often the only one set. boto3 ignores it.
+    if not botocore_session.get_config_variable("region") and os.environ.get("AWS_REGION"):
+        botocore_session.set_config_variable("region", os.environ["AWS_REGION"])
     return Sessions(boto3.Session(botocore_session=botocore_session), botocore_session)
 
 
