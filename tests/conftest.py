@@ -9,6 +9,7 @@ import pytest
 from sqsjobs import connections, settings, stores
 from sqsjobs._util import clock
 from sqsjobs.core.definition import registry
+from tests.support import boto_models
 from tests.support.site import Site
 from tests.support.standin import LOOPBACK_ONLY, StandIn
 
@@ -17,6 +18,7 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "SQSJOBS_")
 os.environ.update(LOOPBACK_ONLY)
 # A shell's background job ignores Ctrl-C, and so would every process that a test sends it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+boto_models.share_between_sessions()
 
 MOTO = """
 import sys

@@ -4,20 +4,20 @@ import json
 import os
 import queue
 import subprocess
-import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
 
 from sqsjobs.testing import receive_lambda_event
+from tests.support.python import start as start_python
 
 
 class Function:
     def __init__(self, sqs, folder, timeout=60, partial_batch=True, environment=(), python=()):
         self.sqs, self.timeout, self.partial_batch = sqs, timeout, partial_batch
         self.log, self.environment = folder / "lambda.log", dict(environment)
-        self.python = python or [sys.executable]
+        self.python = python
         self.replies = []
         self.process = self._poller = None
         self._stopped = threading.Event()
@@ -112,13 +112,14 @@ class Function:
             "_HANDLER": "sqsjobs.aws_lambda.handler",
             "SQSJOBS_PARTIAL_BATCH": str(self.partial_batch),
         }
+        arguments = ["-m", "awslambdaric", "sqsjobs.aws_lambda.handler"]
+        environment = os.environ | variables | self.environment
         with self.log.open("ab") as output:
-            self.process = subprocess.Popen(
-                [*self.python, "-m", "awslambdaric", "sqsjobs.aws_lambda.handler"],
-                env=os.environ | variables | self.environment,
-                stdout=output,
-                stderr=output,
-            )
+            options = {"env": environment, "stdout": output, "stderr": output}
+            if self.python:
+                self.process = subprocess.Popen([*self.python, *arguments], **options)
+            else:
+                self.process = start_python(*arguments, **options)
 
     def _shut_down(self):
         if self.process:

@@ -4,8 +4,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,7 +12,7 @@ import psutil
 from sqsjobs import settings
 from sqsjobs._util import clock
 from sqsjobs.operations.queues import provision
-from tests.support import ledger
+from tests.support import ledger, python
 from tests.support.function import Function
 from tests.support.standin import until
 
@@ -37,12 +35,7 @@ class Worker:
     def __init__(self, arguments, log):
         self.log = log
         with log.open("ab") as output:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "sqsjobs", *map(str, arguments)],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
+            self.process = python.start("-m", "sqsjobs", *arguments, stdout=output, stderr=output)
 
     @property
     def output(self):
@@ -93,10 +86,7 @@ class Site(ExitStack):
         list(provision(queues))
 
     def run(self, *arguments, check=True, input=""):
-        command = [sys.executable, "-m", "sqsjobs", *map(str, arguments)]
-        done = subprocess.run(command, input=input, capture_output=True, text=True, timeout=120)
-        assert not check or done.returncode == 0, done.stdout + done.stderr
-        return done
+        return python.run("-m", "sqsjobs", *arguments, check=check, input=input)
 
     def json(self, *arguments):
         return json.loads(self.run(*arguments, "--json").stdout)

@@ -1,22 +1,12 @@
 """The SQS stand-in as a process of its own, and the handle by which tests steer it."""
 
 import json
-import subprocess
-import sys
+import os
 import time
 import urllib.request
-from pathlib import Path
 
-# Until a test names a server, AWS is a closed port on this machine.
-LOOPBACK_ONLY = {
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_ACCESS_KEY_ID": "test",
-    "AWS_SECRET_ACCESS_KEY": "test",
-    "AWS_DEFAULT_REGION": "us-east-1",
-    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
-    "AWS_CONFIG_FILE": "/dev/null",
-    "AWS_SHARED_CREDENTIALS_FILE": "/dev/null",
-}
+from tests.support import python
+from tests.support.loopback import LOOPBACK_ONLY as LOOPBACK_ONLY
 
 
 def until(condition, timeout=30, what=""):
@@ -30,18 +20,22 @@ def until(condition, timeout=30, what=""):
 
 
 class StandIn:
+    module = "tests.support.sqs_sim"
+
     def __init__(self, latency_ms=0):
-        script = Path(__file__).with_name("sqs_sim.py")
-        command = [sys.executable, "-S", script, "--port", "0", "--latency-ms", str(latency_ms)]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        self.url = self.process.stdout.readline().strip()
+        arguments = ["-m", self.module, "--port", 0, "--latency-ms", latency_ms]
+        ours, theirs = os.pipe()
+        with open(ours) as output:
+            with open(theirs, "w") as stdout:
+                self.process = python.start(*arguments, stdout=stdout, cwd=python.ROOT)
+            self.url = output.readline().strip()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *error):
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
 
     def post(self, path, body=None, headers=()):
         data = json.dumps(body or {}).encode()

@@ -1,8 +1,6 @@
 """One tenant's burst, twenty quiet tenants, and endpoints that hang, refuse or are gone."""
 
 import hmac
-import subprocess
-import sys
 import threading
 import time
 from bisect import bisect_left
@@ -12,7 +10,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.site import ROOT
 from tests.support.standin import StandIn
 from tests.workloads.conftest import FULL, PATIENCE, open_example, ready_worker
 
@@ -23,10 +20,7 @@ SECRET = "s3cr3t-é"
 
 
 class FairStandIn(StandIn):
-    def __init__(self):
-        command = [sys.executable, "-m", "tests.workloads.fair_sqs", "--port", "0"]
-        self.process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
-        self.url = self.process.stdout.readline().strip()
+    module = "tests.workloads.fair_sqs"
 
 
 @pytest.fixture
