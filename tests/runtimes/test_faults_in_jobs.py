@@ -92,7 +92,6 @@ def test_each_job_starts_in_a_clean_context_and_async_ones_share_one_loop(site, 
 
 
 def test_receives_that_ran_nothing_are_not_attempts(site, start):
-    """Laravel's case 4, where such a job fails unrun."""
     Scripted().dispatch()
     for _ in range(4):
         site.sqs.call("ReceiveMessage", "default", VisibilityTimeout=0)

@@ -1,4 +1,4 @@
-"""Laravel's cases 30 and 40 to 46, and faults 29 and 30."""
+"""Batches: loading them, counting their jobs, their callbacks, cancelling and retrying."""
 
 import asyncio
 import random

@@ -1,4 +1,4 @@
-"""Laravel's cases 35, 37 to 39 and 46, and faults 28 and 29."""
+"""Chains: their steps run in order, and a failed step stops the rest."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""Fault 29: the process dies at each write in turn, and the outcome is the same."""
+"""The process dies at each write in turn, and the outcome is the same."""
 
 import itertools
 from collections import Counter

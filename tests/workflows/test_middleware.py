@@ -1,4 +1,4 @@
-"""Laravel's cases 29 to 32, and fault 13."""
+"""The middleware that limits, holds back or skips a job's runs."""
 
 from contextlib import contextmanager
 

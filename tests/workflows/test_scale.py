@@ -1,4 +1,4 @@
-"""Fault 30, and what each feature costs. FULL_DRILLS=1 makes the batch 100,000."""
+"""Large batches, and what each feature costs. FULL_DRILLS=1 makes the batch 100,000."""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""Fault 14, and the rules for missed ticks."""
+"""When the scheduler dispatches, and what it does about missed ticks."""
 
 import time
 from datetime import datetime

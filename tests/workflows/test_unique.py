@@ -1,4 +1,4 @@
-"""Laravel's cases 30 and 33 to 36, and faults 3 and 5."""
+"""Unique and debounced jobs: which dispatches are dropped, and when their locks are freed."""
 
 import os
 import subprocess

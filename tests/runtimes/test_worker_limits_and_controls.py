@@ -1,4 +1,4 @@
-"""The Laravel cases that need a real worker. Cases 4 and 17 are in test_faults_in_jobs.py."""
+"""A real worker's timeouts, leases, limits, queue order and pauses."""
 
 from sqsjobs import dispatch_many
 from tests.support.app import Scripted
@@ -19,7 +19,7 @@ class Again(Hasty):
 """
 
 
-def test_17_and_18_a_timeout_gets_its_backoff_unless_fail_on_makes_it_final(site):
+def test_a_timeout_gets_its_backoff_unless_fail_on_makes_it_final(site):
     (site.folder / "timeouts.py").write_text(APP)
     for name in ("final", "again"):
         site.sqs.send({"job": name, "data": {"key": name, "runs": ["read"]}})
@@ -29,7 +29,7 @@ def test_17_and_18_a_timeout_gets_its_backoff_unless_fail_on_makes_it_final(site
     assert site.notes("start", "again")[1].at >= site.notes("cleanup", "again")[0].at + 2
 
 
-def test_19_unlike_laravel_a_job_may_outlast_its_lease_even_holding_the_gil(site):
+def test_a_job_may_outlast_its_lease_even_holding_the_gil(site):
     Scripted(runs=["freeze"]).dispatch()
     workers = [site.work("--lease", 3) for _ in range(2)]
     site.until(lambda: site.sqs.calls("ChangeMessageVisibilityBatch") >= 5)
@@ -37,7 +37,7 @@ def test_19_unlike_laravel_a_job_may_outlast_its_lease_even_holding_the_gil(site
     assert "lost" not in workers[0].output + workers[1].output
 
 
-def test_20_sigterm_tells_the_job_and_exits_0(site):
+def test_sigterm_tells_the_job_and_exits_0(site):
     Scripted(runs=["yield"]).dispatch()
     worker = site.work()
     site.noted("start")
@@ -47,7 +47,7 @@ def test_20_sigterm_tells_the_job_and_exits_0(site):
     assert len(site.notes("process stopping")) == 1
 
 
-def test_20_limits_end_the_worker_between_jobs_and_once_has_a_timeout(site):
+def test_limits_end_the_worker_between_jobs_and_once_has_a_timeout(site):
     dispatch_many(Scripted(key=str(n)) for n in range(30))
     site.run("work", "--max-jobs", 12, "--processes", 2)
     assert len(site.notes("done")) == 12
@@ -63,7 +63,7 @@ def test_20_limits_end_the_worker_between_jobs_and_once_has_a_timeout(site):
     assert len(site.notes("done", "long")) == len(site.notes("start", "long"))
 
 
-def test_21_earlier_queues_come_first_and_a_paused_one_is_passed_over(stored_site):
+def test_earlier_queues_come_first_and_a_paused_one_is_passed_over(stored_site):
     site = stored_site
     site.provision("high", "low")
     for queue in ("low", "high"):

@@ -1,7 +1,4 @@
-"""Laravel's queue behaviour, case by case, with our outcome where we differ on purpose.
-
-The cases that need a real process (4 and 17 to 21) are in runtimes/test_laravel_cases.py.
-"""
+"""How tries, backoff, releases and deadlines decide a job's outcome, on the fake queues."""
 
 import asyncio
 from contextlib import contextmanager
@@ -55,7 +52,7 @@ def live(jobs, seconds):
     return [round(b - a) for a, b in zip(runs, runs[1:], strict=False)]  # noqa: RUF007
 
 
-def test_1_one_try_by_default_and_the_class_beats_the_workers_flags(jobs):
+def test_one_try_by_default_and_the_class_beats_the_workers_flags(jobs):
     class Own(Case):
         tries = 1
 
@@ -69,7 +66,7 @@ def test_1_one_try_by_default_and_the_class_beats_the_workers_flags(jobs):
 
 
 @pytest.mark.parametrize(("count", "waits"), [(3, [10, 30]), (5, [10, 30, 30, 30])])
-def test_2_the_last_backoff_repeats_and_the_last_try_fails_at_once(jobs, count, waits):
+def test_the_last_backoff_repeats_and_the_last_try_fails_at_once(jobs, count, waits):
     class Flaky(Case):
         tries = count
         backoff = (10, 30)
@@ -79,7 +76,7 @@ def test_2_the_last_backoff_repeats_and_the_last_try_fails_at_once(jobs, count, 
     assert [type(error) for error in mourned] == [KeyError]
 
 
-def test_3_unlike_laravel_a_release_spends_no_try_and_has_a_bound_of_its_own(jobs):
+def test_a_release_spends_no_try_and_has_a_bound_of_its_own(jobs):
     class Shy(Case):
         backoff = 99
         max_releases = 4
@@ -89,7 +86,7 @@ def test_3_unlike_laravel_a_release_spends_no_try_and_has_a_bound_of_its_own(job
     assert [type(error) for error in mourned] == [TooManyReleases]
 
 
-def test_5_unlike_laravel_the_backoff_index_counts_only_failures(jobs):
+def test_the_backoff_index_counts_only_failures(jobs):
     class Mixed(Case):
         tries = 3
         backoff = (10, 30, 60)
@@ -98,7 +95,7 @@ def test_5_unlike_laravel_the_backoff_index_counts_only_failures(jobs):
     assert live(jobs, 40) == [5, 10]
 
 
-def test_6_retry_for_replaces_tries_unless_the_class_sets_them(jobs):
+def test_retry_for_replaces_tries_unless_the_class_sets_them(jobs):
     class Patient(Case):
         retry_for = 65
         backoff = 10
@@ -114,7 +111,7 @@ def test_6_retry_for_replaces_tries_unless_the_class_sets_them(jobs):
     assert live(jobs, 90) == [10] and len(mourned) == 2
 
 
-def test_7_unlike_laravel_the_deadline_runs_from_the_first_run_and_a_retry_renews_it(jobs):
+def test_the_deadline_runs_from_the_first_run_and_a_retry_renews_it(jobs):
     class Patient(Case):
         retry_for = 15
         backoff = 10
@@ -127,7 +124,7 @@ def test_7_unlike_laravel_the_deadline_runs_from_the_first_run_and_a_retry_renew
     assert live(jobs, 30) == [10]
 
 
-def test_8_tries_is_laravels_max_exceptions(jobs):
+def test_tries_counts_exceptions_however_many_releases_come_first(jobs):
     class Mixed(Case):
         tries = 3
         backoff = 1
@@ -137,7 +134,7 @@ def test_8_tries_is_laravels_max_exceptions(jobs):
     assert len(runs) == 13 and find()[0].attempts == 3
 
 
-def test_9_unlike_laravel_a_delay_does_not_become_the_backoff(jobs):
+def test_a_delay_does_not_become_the_backoff(jobs):
     class Flaky(Case):
         tries = 2
 
@@ -145,7 +142,7 @@ def test_9_unlike_laravel_a_delay_does_not_become_the_backoff(jobs):
     assert live(jobs, 605) == [1]
 
 
-def test_10_unlike_laravel_a_deploy_changes_the_options_of_queued_jobs(jobs):
+def test_a_deploy_changes_the_options_of_queued_jobs(jobs):
     class Flaky(Case):
         tries = 3
         backoff = 0
@@ -156,7 +153,7 @@ def test_10_unlike_laravel_a_deploy_changes_the_options_of_queued_jobs(jobs):
     assert len(runs) == 10
 
 
-def test_11_fail_on_is_final_at_once_and_matches_subclasses(jobs):
+def test_fail_on_is_final_at_once_and_matches_subclasses(jobs):
     class Strict(Case):
         tries = 5
         fail_on = (LookupError,)
@@ -167,7 +164,7 @@ def test_11_fail_on_is_final_at_once_and_matches_subclasses(jobs):
 
 @pytest.mark.parametrize("control", ["fail", "release", "delete", "retry"])
 @pytest.mark.parametrize("in_task_group", [False, True])
-def test_12_and_14_unlike_laravel_a_control_ends_the_run(jobs, heard, control, in_task_group):
+def test_fail_release_delete_and_retry_end_the_run_at_once(jobs, heard, control, in_task_group):
     class Abrupt(Case):
         tries = 5
 
@@ -194,7 +191,7 @@ def test_12_and_14_unlike_laravel_a_control_ends_the_run(jobs, heard, control, i
     ("reason", "kind", "text"),
     [("x", ManuallyFailed, "x"), (None, ManuallyFailed, "fail()"), (OSError("y"), OSError, "y")],
 )
-def test_13_failed_always_gets_an_exception(jobs, reason, kind, text):
+def test_failed_always_gets_an_exception(jobs, reason, kind, text):
     class Quitter(Case):
         def handle(self):
             self.fail(reason)
@@ -204,7 +201,7 @@ def test_13_failed_always_gets_an_exception(jobs, reason, kind, text):
     assert type(mourned[0]) is kind and text in str(mourned[0])
 
 
-def test_15_each_run_and_failed_get_the_fields_as_dispatched(jobs):
+def test_each_run_and_failed_get_the_fields_as_dispatched(jobs):
     class Forgetful(Case):
         tries = 2
         backoff = 0
@@ -223,7 +220,7 @@ def test_15_each_run_and_failed_get_the_fields_as_dispatched(jobs):
     assert runs == [1, 1] and mourned == [(0, 2)]
 
 
-def test_16_unlike_laravel_the_record_comes_first_and_the_delete_last(jobs, caplog):
+def test_a_failure_is_recorded_before_the_failed_hook_and_deleted_after_it(jobs, caplog):
     class Clumsy(Case):
         def failed(self, error):
             describe = jobs.connection.describe
@@ -237,7 +234,7 @@ def test_16_unlike_laravel_the_record_comes_first_and_the_delete_last(jobs, capl
     assert jobs.connection.describe("default").in_flight == 0
 
 
-def test_16_a_failure_that_cannot_be_recorded_keeps_its_message(jobs, monkeypatch):
+def test_a_failure_that_cannot_be_recorded_keeps_its_message(jobs, monkeypatch):
     def refuse(queue, entries):
         raise Unavailable("down")
 
@@ -248,7 +245,7 @@ def test_16_a_failure_that_cannot_be_recorded_keeps_its_message(jobs, monkeypatc
     assert jobs.connection.describe("default").in_flight == 1 and not mourned
 
 
-def test_22_each_run_has_one_start_and_one_outcome(jobs, heard, caplog):
+def test_each_run_has_one_start_and_one_outcome(jobs, heard, caplog):
     class Mixed(Case):
         tries = 2
 
@@ -267,7 +264,7 @@ def test_22_each_run_has_one_start_and_one_outcome(jobs, heard, caplog):
     assert caplog.text.count("A JobStarted listener raised") == 3
 
 
-def test_25_an_unknown_class_waits_for_a_deploy_and_then_fails_without_the_hook(jobs):
+def test_an_unknown_class_waits_for_a_deploy_and_then_fails_without_the_hook(jobs):
     handler(testing.lambda_event({"job": "new"}, {"job": "never", "data": {"a": 1}}))
     live(jobs, 600)
 
@@ -281,7 +278,7 @@ def test_25_an_unknown_class_waits_for_a_deploy_and_then_fails_without_the_hook(
     assert find(job="never")[0].data == {"a": 1}
 
 
-def test_26_sync_runs_a_copy_once_through_middleware_and_raises(jobs):
+def test_sync_runs_a_copy_once_through_middleware_and_raises(jobs):
     class Direct(Case):
         tries = 3
         delay = 600
