@@ -20,7 +20,7 @@ FULL = bool(os.environ.get("FULL_DRILLS"))
 LOADER = """
 import signal, sys
 from sqsjobs import batch
-from sqsjobs.core import bulk
+from sqsjobs.core.dispatch import bulk
 from tests.workflows.app import Report, rows
 
 def read():
