@@ -46,3 +46,9 @@ def test_a_fork_reports_an_error_a_signal_and_that_it_is_still_running():
 def test_a_variable_that_python_reads_as_it_starts_is_obeyed(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert python.run("-c", "import sys; print(sys.stdout.encoding)").stdout == "ascii\n"
+
+
+def test_a_sitecustomize_on_the_python_path_is_run(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('customized')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert python.run("-c", "pass").stdout == "customized\n"

@@ -136,6 +136,10 @@ class ForkedProcess:
 def _needs_new_interpreter(environment):
     if environment.get("TEST_FRESH_PYTHON"):
         return True
+    # Only a new interpreter runs `sitecustomize`, which a test may rely on as a guard.
+    for entry in environment.get("PYTHONPATH", "").split(os.pathsep):
+        if entry and Path(entry, "sitecustomize.py").exists():
+            return True
     return _start_variables(environment) != _start_variables(_FIRST_ENVIRONMENT)
 
 
@@ -168,4 +172,6 @@ def _server():
         )
     atexit.register(server.wait)
     atexit.register(ours.close)
+    # Closing is not enough while a fork of this process still holds a copy of the socket.
+    atexit.register(ours.shutdown, socket.SHUT_RDWR)
     return ours
