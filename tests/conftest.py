@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -8,6 +9,7 @@ import pytest
 
 from sqsjobs import connections, settings, stores
 from sqsjobs._util import clock
+from sqsjobs.connections.sqs import SqsConnection
 from sqsjobs.core.definition import registry
 from tests.support import boto_models
 from tests.support.site import Site
@@ -27,6 +29,11 @@ with moto_server() as url:
     print(url, flush=True)
     sys.stdin.read()
 """
+
+
+def pytest_collection_finish():
+    # All that the test modules import lives to the end, so no garbage collection need visit it.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +58,17 @@ def fresh_state(monkeypatch, tmp_path):
 def sqs():
     with StandIn() as server:
         yield server
+
+
+@pytest.fixture
+def no_long_polls(monkeypatch):
+    """This process's polls of SQS return at once. Otherwise each scan ends with a second's wait."""
+    receive = SqsConnection.receive
+
+    def receive_at_once(*arguments, wait, **others):
+        return receive(*arguments, wait=0, **others)
+
+    monkeypatch.setattr(SqsConnection, "receive", receive_at_once)
 
 
 @pytest.fixture(scope="session")

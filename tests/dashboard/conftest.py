@@ -5,7 +5,6 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from sqsjobs.connections.sqs import SqsConnection
 from sqsjobs.dashboard.server import in_background
 
 QUEUES = "default", "mail"
@@ -49,12 +48,7 @@ def visiting(queues=QUEUES):
 
 
 @pytest.fixture
-def visitor(site, monkeypatch):
-    def at_once(*arguments, wait, **others):  # or each scan would end with a second's long poll
-        return receive(*arguments, wait=0, **others)
-
-    receive = SqsConnection.receive
-    monkeypatch.setattr(SqsConnection, "receive", at_once)
+def visitor(site, no_long_polls):
     site.provision("mail")
     with visiting() as visitor:
         yield visitor

@@ -79,7 +79,7 @@ def test_list_show_retry_and_forget(site):
     assert (last.id, last.attempts) == (kept, 1) and site.sqs.size(DEAD) == site.sqs.size() == 0
 
 
-def test_filters_and_grouping(site):
+def test_filters_and_grouping(site, no_long_polls):
     site.provision("mail")
     [old] = fail(Scripted(runs=["raise"]))
     clock.offset += 7200

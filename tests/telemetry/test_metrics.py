@@ -4,6 +4,7 @@ import json
 import random
 import signal
 import sqlite3
+import time
 from contextlib import suppress
 from urllib.request import urlopen
 
@@ -14,6 +15,7 @@ from sqsjobs import dispatch_many, settings, stores
 from sqsjobs._util import clock
 from sqsjobs.telemetry import heartbeats, history, metrics, prometheus
 from sqsjobs.telemetry.metrics import RunCounts, Times
+from sqsjobs.worker.poller import DRY_AFTER
 from tests.support.app import Eager, Scripted
 from tests.support.site import ROOT, free_port
 
@@ -183,7 +185,12 @@ def test_records_of_the_first_release_open():
 
 def test_an_idle_worker_asks_sqs_nothing_for_the_history(stored_site):
     site = stored_site
-    site.work(brief=False)
+    (site.folder / "quick_beats.py").write_text(
+        "import tests.support.app\nfrom sqsjobs.telemetry import heartbeats\nheartbeats.BEAT = 1\n"
+    )
+    site.work("--app", "quick_beats", brief=False)
+    site.until(lambda: site.sqs.calls("ReceiveMessage"))
+    time.sleep(DRY_AFTER)  # A poll must be open for this long to show that its queue is empty.
     site.until(lambda: history.since(history.this_minute() - 1).minutes)
     site.sqs.reset()
     site.advance(120)  # to a minute that nobody has measured
