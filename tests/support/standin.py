@@ -23,11 +23,11 @@ class StandIn:
     module = "tests.support.sqs_sim"
 
     def __init__(self, latency_ms=0):
-        arguments = ["-m", self.module, "--port", 0, "--latency-ms", latency_ms]
+        command = ["-m", self.module, "--port", 0, "--latency-ms", latency_ms]
         ours, theirs = os.pipe()
         with open(ours) as output:
             with open(theirs, "w") as stdout:
-                self.process = python.start(*arguments, stdout=stdout, cwd=python.ROOT)
+                self.process = python.start(*command, stdout=stdout, cwd=python.ROOT)
             self.url = output.readline().strip()
 
     def __enter__(self):

@@ -1,9 +1,7 @@
-import subprocess
-import sys
-
 import pytest
 
 from sqsjobs import failed
+from tests.support import python
 
 PRODUCER = """
 from sqsjobs import batch, chain, dispatch_many
@@ -20,7 +18,7 @@ def traced(site):
 
 
 def in_a_request(code):
-    subprocess.run([sys.executable, "-c", PRODUCER.format(code)], check=True, timeout=60)
+    python.run("-c", PRODUCER.format(code), timeout=60)
 
 
 def work(site, *flags):

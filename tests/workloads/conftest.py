@@ -1,7 +1,5 @@
 import os
 import shutil
-import subprocess
-import sys
 import time
 from contextlib import suppress
 
@@ -9,6 +7,7 @@ import httpx
 import pytest
 
 from tests.backends.servers import empty, started  # noqa: F401
+from tests.support import python
 from tests.support.site import ROOT, free_port
 
 FULL = bool(os.environ.get("FULL_DRILLS"))
@@ -47,7 +46,7 @@ def serve(site):
     def start(*arguments):
         port = str(free_port())
         with (site.folder / "server.log").open("ab") as log:
-            server = subprocess.Popen([sys.executable, *arguments, port], stdout=log, stderr=log)
+            server = python.start(*arguments, port, stdout=log, stderr=log)
         site.callback(server.wait)
         site.callback(server.kill)
         url = f"http://127.0.0.1:{port}"

@@ -1,14 +1,13 @@
 """An import through duplicate deliveries, a killed loader, two killed workers and a deploy."""
 
 import os
-import subprocess
-import sys
 import time
 from urllib.parse import urlsplit
 
 import psycopg
 import pytest
 
+from tests.support import python
 from tests.workloads.conftest import FULL, PATIENCE, open_example, skip_leases
 
 ROWS = 100_000 if FULL else 1200
@@ -34,7 +33,7 @@ def test_the_totals_are_exact_whatever_happens(site, serve, empty):
     site.set(PGDATABASE=server.path[1:], SQSJOBS_STORE=empty("redis"))
     site.set(SQSJOBS_APP="", DJANGO_SETTINGS_MODULE="settings")
     site.provision("loads")
-    subprocess.run([sys.executable, "manage.py", "migrate", "-v0"], check=True)
+    python.run("manage.py", "migrate", "-v0")
     database.execute("INSERT INTO catalog_category VALUES ('tools')")
     web = serve("manage.py", "runserver", "--noreload")
 

@@ -5,13 +5,12 @@ The probe and every rendition are delivered twice.
 
 import os
 import shutil
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from tests.support import python
 from tests.support.site import is_alive
 from tests.workloads.conftest import FULL, PATIENCE, open_example, ready_worker, skip_leases
 
@@ -37,7 +36,7 @@ def test_encoding_survives_deploys_and_a_dead_host(stored_site):
     site.provision("encode")
     function = site.function().keep_polling()
     site.sqs.configure(duplicate_rate=1)
-    subprocess.run([sys.executable, "publish.py", "film.mov"], check=True)
+    python.run("publish.py", "film.mov")
     site.until(lambda: site.sqs.size("encode") == 2 * len(HEIGHTS), PATIENCE)
     site.sqs.configure(duplicate_rate=0)  # or every wait of a second copy would double it
 
