@@ -16,8 +16,11 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.demo
 	$(BIN)/python examples/demo/tour.py
 
+# The tests spend more than half of their time waiting, so it takes eight to keep two cores busy.
+# With work stealing, no pytest process sits idle while another has slow tests still to start.
+# pydantic's search for plugins reads every installed package's metadata, in each new process.
 test: .venv/.all
-	$(BIN)/pytest -q -n 4 $(ARGS)
+	PYDANTIC_DISABLE_PLUGINS=true $(BIN)/pytest -q -n 8 --dist worksteal $(ARGS)
 
 lint: .venv/.all
 	$(BIN)/ruff check .
