@@ -63,13 +63,15 @@ class _Queue:
         self._sequence = itertools.count()
         # On a FIFO queue, only the first message of each group is in the heap.
         self._fifo_groups: defaultdict[str | None, deque[_Entry]] = defaultdict(deque)
-        self._deduplicated_until: dict[str, float] = {}
+        self._deduplicated_until: dict[tuple[str | None, str], float] = {}
 
     def add(self, sent: SendEntry, now: float) -> None:
         if sent.deduplication_id:
-            if self._deduplicated_until.get(sent.deduplication_id, 0) > now:
+            # The FIFO queues that `provision` makes compare ids within a group only.
+            key = (sent.group, sent.deduplication_id)
+            if self._deduplicated_until.get(key, 0) > now:
                 return
-            self._deduplicated_until[sent.deduplication_id] = now + DEDUPLICATION_WINDOW_S
+            self._deduplicated_until[key] = now + DEDUPLICATION_WINDOW_S
         entry = _Entry(str(uuid4()), sent.body, sent.group, now, now + max(sent.delay, 0))
         self.entries[entry.id] = entry
         if self._fifo:
