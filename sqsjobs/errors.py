@@ -1,12 +1,7 @@
 """Everything sqsjobs raises. Each message names the cause and, where there is one, the fix."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from sqsjobs.core.job import Job
+from typing import Any
 
 
 class SqsJobsError(Exception):
@@ -62,20 +57,31 @@ class StoreDenied(StoreError, AccessDenied):
 
 
 class DispatchError(SqsJobsError):
-    """`dispatch_many` queued only some of its jobs.
+    """Of several jobs, only some were queued.
 
-    `jobs` were not queued, each for the reason at its index in `errors`. If the input was an
-    iterator and dispatching stopped early, `unread` yields what was never taken from it.
+    Attributes:
+        jobs: The jobs that were not queued.
+        errors: For each of `jobs`, the reason.
+        unread: If the input was an iterator and dispatching stopped early, the rest of it.
+
+    Example:
+        try:
+            dispatch_many(jobs)
+        except DispatchError as error:
+            not_queued = [*error.jobs, *error.unread]
     """
 
     def __init__(
-        self, text: str, jobs: list[Job], errors: list[Exception], unread: Iterator[Job]
+        self, text: str, jobs: list[Any], errors: list[Exception], unread: Iterator[Any]
     ) -> None:
         super().__init__(text)
-        self.jobs, self.errors, self.unread = jobs, errors, unread
+        self.jobs = jobs
+        self.errors = errors
+        self.unread = unread
 
 
-# Why a job failed, when it raised nothing itself. These reach `failed()` and the failed jobs.
+# The errors below say why a job failed when it raised nothing itself. They are given to `failed()`,
+# and are listed with the failed job.
 
 
 class JobTimeout(BaseException):
@@ -84,6 +90,10 @@ class JobTimeout(BaseException):
 
 class JobCrashed(Exception):
     """The job's process died."""
+
+
+class RecordedError(Exception):
+    """Stands for an error that a job raised in another process, and whose class is unknown here."""
 
 
 class ManuallyFailed(Exception):

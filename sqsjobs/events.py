@@ -1,15 +1,18 @@
-"""Typed events. A listener runs in the process where the thing happened, and cannot change it."""
+"""Events, and the listeners that hear them.
 
-from __future__ import annotations
+A listener runs in the process where the thing happened. It cannot change what happens to the job.
+"""
 
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
+
+SkipReason = Literal["middleware", "superseded", "batch_cancelled", "duplicate", "missing_model"]
 
 
 class Event:
-    """Listen to this to hear everything."""
+    """The base of all events. Listen to it to hear everything."""
 
 
 class ProcessStarted(Event):
@@ -17,11 +20,20 @@ class ProcessStarted(Event):
 
 
 class ProcessStopping(Event):
-    """That process is about to exit in good order."""
+    """A process that ran jobs is about to exit in good order. Close pools and clients here."""
 
 
 @dataclass(eq=False)
 class JobEvent(Event):
+    """The base of the events about one job.
+
+    Attributes:
+        id: The job's id.
+        job: The job's name.
+        queue: The name of its queue, without the prefix.
+        attempts: The number of this try, starting at 1. It is 0 in `JobQueued`.
+    """
+
     id: str
     job: str
     queue: str
@@ -33,33 +45,61 @@ class JobQueued(JobEvent):
 
 
 class JobStarted(JobEvent):
-    """A run is about to begin."""
+    """The job has passed its middleware, and `handle()` is about to be called."""
 
 
 @dataclass(eq=False)
 class JobSettled(JobEvent):
-    """A run is over and its outcome is stored. One of the four below."""
+    """The base of the six events that say how a run ended.
 
-    seconds: float  # how long it ran
-    waited: float  # from when it was due until it began
-    delay: float  # until the next run, if there is one
+    Attributes:
+        seconds: How long it ran.
+        waited: The seconds from when it was due until it began.
+        delay: The seconds until its next run, if there is one.
+        error: What it raised, in `JobRetrying` and `JobFailed`.
+    """
+
+    seconds: float
+    waited: float
+    delay: float
     error: BaseException | None
 
 
 class JobDone(JobSettled):
-    pass
+    """The job succeeded, or called `delete()`."""
 
 
 class JobReleased(JobSettled):
-    pass
+    """The job will run again with no try spent: it released itself, or a limit held it back."""
 
 
 class JobRetrying(JobSettled):
+    """The job spent a try, and will run again."""
+
     error: BaseException
 
 
 class JobFailed(JobSettled):
+    """The job has failed for good, and is listed among the failed jobs."""
+
     error: BaseException
+
+
+@dataclass(eq=False)
+class JobSkipped(JobSettled):
+    """The job is over without having run.
+
+    Attributes:
+        reason: "middleware" for `Skip`; "superseded" if `debounce` prefers a later job;
+            "batch_cancelled"; "duplicate" for a second copy of a job that runs only once; or
+            "missing_model" under `delete_when_missing_models`.
+    """
+
+    reason: SkipReason
+
+
+class JobCancelled(JobSettled):
+    """The job is over because it was cancelled."""
 
 
 E = TypeVar("E", bound=Event)
@@ -69,7 +109,21 @@ _listeners: list[tuple[type[Event], Callable[[Any], object]]] = []
 
 
 def on(kind: type[E]) -> Callable[[Callable[[E], R]], Callable[[E], R]]:
-    """Call the decorated function, `def` or `async def`, with each event of this kind."""
+    """Have the decorated function called with each event of a class or of its subclasses.
+
+    The function may be `def` or `async def`. Its own exceptions are only logged.
+
+    Args:
+        kind: A class from `sqsjobs.events`.
+
+    Raises:
+        TypeError: `kind` is not a class of event.
+
+    Example:
+        @on(JobFailed)
+        def page_someone(event: JobFailed) -> None:
+            pager.send(f"{event.job} failed: {event.error}")
+    """
     if not (isinstance(kind, type) and issubclass(kind, Event)):
         raise TypeError("Name the event to listen for, as in @on(JobFailed).")
 
@@ -81,16 +135,30 @@ def on(kind: type[E]) -> Callable[[Callable[[E], R]], Callable[[E], R]]:
 
 
 def off(listener: Callable[[Any], object]) -> None:
+    """Stop calling a function that was decorated with `on`.
+
+    Example:
+        off(page_someone)
+    """
     _listeners[:] = [entry for entry in _listeners if entry[1] != listener]
 
 
-def emit(event: Event) -> None:
-    for kind, listener in _listeners:
-        if isinstance(event, kind):
-            try:
-                if isinstance(result := listener(event), Awaitable):
-                    from sqsjobs._util.event_loop import Call
+def has_listeners(event_class: type[Event]) -> bool:
+    """Whether any listener would hear an event of this class."""
+    return any(issubclass(event_class, kind) for kind, _ in _listeners)
 
-                    Call(result).wait()
-            except Exception:
-                logging.getLogger("sqsjobs").exception("A %s listener raised", kind.__name__)
+
+def emit(event: Event) -> None:
+    """Call each of the event's listeners in turn, and wait for those that are async."""
+    for kind, listener in _listeners:
+        if not isinstance(event, kind):
+            continue
+        try:
+            result = listener(event)
+            if isinstance(result, Awaitable):
+                # asyncio is slow to import, and an app without async code never needs it.
+                from sqsjobs._util.event_loop import LoopCall
+
+                LoopCall(result).wait()
+        except Exception:
+            logging.getLogger("sqsjobs").exception("A %s listener raised", kind.__name__)

@@ -1,158 +1,136 @@
-"""One SQS event: which jobs start, in what order, and what becomes of their messages."""
+"""One SQS event: which of its jobs start, and in what order.
+
+The jobs go to the executor in waves. `async def` jobs make one wave and run at once. `def` jobs run
+in turn. The event's first job always starts, and a later one only if it is likely to end before the
+deadline, going by the recent runs of its class.
+"""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from inspect import iscoroutinefunction
-from typing import Any
+from typing import cast
 
-from sqsjobs import connections, settings
-from sqsjobs._util.logs import log
-from sqsjobs.aws_lambda import executors
-from sqsjobs.connections.base import Message, Refusals, is_fifo
-from sqsjobs.connections.batch_calls import PARALLEL_CALLS, in_batches
+from sqsjobs.aws_lambda import executor
+from sqsjobs.aws_lambda.completer import Completer
+from sqsjobs.aws_lambda.executor import Deadlines, Wave
+from sqsjobs.connections.base import Message
+from sqsjobs.connections.fifo_order import FifoOrder
 from sqsjobs.core.definition import registry
-from sqsjobs.core.execute.process import must_run_alone
-from sqsjobs.core.execute.settle import Disposition, hand_back_as_copy, needs_copy
+from sqsjobs.core.execute import hand_back, redrive
+from sqsjobs.core.execute.runtime_hooks import Report
+from sqsjobs.core.execute.settlement import Settlement
 from sqsjobs.core.message.envelope import Envelope
-from sqsjobs.errors import SqsJobsError, UnreadableMessage
-from sqsjobs.runner.task import Report, Task
+from sqsjobs.errors import UnreadableMessage
+from sqsjobs.runner.held_job import HeldJob
 
-_longest: dict[type | None, float] = {}  # by job class: its longest run here, fading with time
+LONGEST_RESERVE_S = 10  # The most time that is kept back for storing outcomes.
+FLUSH_TIMEOUT_S = 5
+
+# The longest run of each job class in this function. It fades by a tenth with each shorter run.
+_longest_run: dict[type | None, float] = {}
 
 
-class UnfinishedJobs(SqsJobsError):
-    """Raised so that Lambda keeps the messages that are still on the queue."""
-
-
-class Record(Task):
-    def __init__(self, message: Message) -> None:
+class _EventJob(HeldJob):
+    def __init__(self, message: Message, position: int) -> None:
         super().__init__(message)
-        self.alone = must_run_alone(message)
-        self.disposition: Disposition | None = None
+        self.position = position
+        self.must_run_alone = redrive.must_run_alone(message)
         try:
-            self.cls = registry.find(Envelope.parse(message.body).job)
+            self.job_class = registry.find(Envelope.parse(message.body).job)
         except UnreadableMessage:
-            self.cls = None
-        self.is_async = self.cls is not None and iscoroutinefunction(self.cls.handle)
+            self.job_class = None
+        self.is_async = self.job_class is not None and iscoroutinefunction(self.job_class.handle)
 
 
 class Invocation:
-    def __init__(self, messages: list[Message], seconds_left: float) -> None:
-        reserve = min(max(seconds_left / 10, 2), 10, seconds_left / 2)
-        self.stop_at = time.monotonic() + seconds_left - reserve
-        self.cleanup, self.give_up_at = reserve / 5, self.stop_at + reserve * 0.7
-        self._records = [Record(message) for message in messages]
-        self._pending = dict.fromkeys(self._records)
-        self.first: Task | None = next(iter(self._records), None)
-        self._longest_here = 0.0
+    """Runs one event. It is the `Owner` of the job process meanwhile."""
+
+    def __init__(self, messages: list[Message], seconds_left: float, request_id: str = "") -> None:
+        reserve = min(max(seconds_left / 10, 2), LONGEST_RESERVE_S, seconds_left / 2)
+        ends_at = time.monotonic() + seconds_left
+        stop_jobs_at = ends_at - reserve
+        self.deadlines = Deadlines(stop_jobs_at, reserve / 5, stop_jobs_at + reserve / 2)
+        self._request_id = request_id
+        self._longest_run_in_event = 0.0
+        jobs = [_EventJob(message, position) for position, message in enumerate(messages)]
+        self._completer = Completer(jobs, give_up_at=ends_at - reserve / 5)
+        self._fifo_order = FifoOrder[_EventJob]()
+        self._waiting = [
+            job
+            for job in jobs
+            if not hand_back.is_early(job.message) and self._fifo_order.add(job.fifo_group, job)
+        ]
+        self._first_job = next(iter(self._waiting), None)
 
     def run(self) -> list[Message]:
-        """Returns the messages that Lambda must not delete."""
-        while wave := self._next_wave():
-            for record in wave:
-                del self._pending[record]
-            entries: executors.Wave = [(record, self._start_by(record)) for record in wave]
-            executors.run(entries, wave[0].is_async, self)
+        """Run the jobs and settle them. Return the messages that Lambda must not delete."""
         try:
-            return self._acknowledge()
+            for jobs in iter(self._take_next_wave, []):
+                start_by: dict[HeldJob, float | None] = {job: self._start_by(job) for job in jobs}
+                wave = Wave(start_by, jobs[0].is_async, self._first_job)
+                executor.run(wave, self, self.deadlines, self._request_id)
+                self._let_fifo_groups_go_on(jobs)
+            return self._completer.finish()
         finally:
-            executors.flush_telemetry(min(self.give_up_at, time.monotonic() + 5))
+            flush_by = min(self.deadlines.kill_at, time.monotonic() + FLUSH_TIMEOUT_S)
+            executor.flush_telemetry(flush_by)
 
-    def finished(
-        self, task: Any, disposition: Disposition, seconds: float, report: Report | None
+    # The `Owner` protocol, by which the job process gives jobs back.
+
+    def job_finished(
+        self, job: HeldJob, settlement: Settlement, seconds: float, report: Report | None
     ) -> None:
-        task.disposition = disposition
-        self._learn(task, seconds)
+        self._completer.settlements[job] = settlement
+        self._note_run_time(cast(_EventJob, job), seconds)
 
-    def returned(self, task: Any) -> None:
-        if task.verdict:
-            self._learn(task, task.verdict.seconds)
-        if not task.interrupted:
-            self._pending[task] = None
+    def job_needs_process(self, job: HeldJob) -> None:
+        if job.charge:
+            self._note_run_time(cast(_EventJob, job), job.charge.seconds)
+        self._waiting.append(cast(_EventJob, job))
 
-    def _learn(self, record: Record, seconds: float) -> None:
-        _longest[record.cls] = max(seconds, _longest.get(record.cls, 0) * 0.9)
-        self._longest_here = max(self._longest_here, seconds)
+    def job_interrupted(self, job: HeldJob) -> None:
+        """Do nothing. The completer hands back every job that has no settlement."""
 
-    def _next_wave(self) -> list[Record]:
-        """Jobs to hand over together: `async def` ones to run at once, others in turn."""
-        ready = list(self._ready())
-        for record in ready:
-            if record.verdict or record.alone:
-                return [record]
-        if not ready or ready[0].is_async:
-            return [record for record in ready if record.is_async]
-        wave = []
-        for record in ready:
-            if not record.is_async:
-                wave.append(record)
-                if record.cls not in _longest:  # see how long it takes before promising more
-                    break
+    def _take_next_wave(self) -> list[_EventJob]:
+        now = time.monotonic()
+        startable = [
+            job for job in self._waiting if now < (self._start_by(job) or self.deadlines.kill_at)
+        ]
+        startable.sort(key=lambda job: job.position)
+        wave = _choose_wave(startable)
+        chosen = set(wave)
+        self._waiting = [job for job in startable if job not in chosen]
         return wave
 
-    def _ready(self) -> Iterator[Record]:
-        now, blocked = time.monotonic(), set()
-        for record in self._records:
-            has_turn = record in self._pending and record.line not in blocked
-            if has_turn and now < (self._start_by(record) or self.give_up_at):
-                yield record
-            if record.line and not _is_over(record):
-                blocked.add(record.line)
-
-    def _start_by(self, record: Record) -> float | None:
-        if record.verdict or (record is self.first and not record.began):
+    def _start_by(self, job: _EventJob) -> float | None:
+        if job.has_run or (job is self._first_job and not job.stage_began_at):
             return None
-        return self.stop_at - 1.2 * _longest.get(record.cls, self._longest_here)
+        expected_seconds = _longest_run.get(job.job_class, self._longest_run_in_event)
+        return self.deadlines.stop_jobs_at - 1.2 * expected_seconds
 
-    def _acknowledge(self) -> list[Message]:
-        partial_batch = settings.current().partial_batch
-        unrun = [record for record in self._records if not record.disposition]
-        if unrun:
-            from concurrent.futures import ThreadPoolExecutor
+    def _note_run_time(self, job: _EventJob, seconds: float) -> None:
+        _longest_run[job.job_class] = max(seconds, _longest_run.get(job.job_class, 0) * 0.9)
+        self._longest_run_in_event = max(self._longest_run_in_event, seconds)
 
-            with ThreadPoolExecutor(PARALLEL_CALLS) as pool:
-                list(pool.map(lambda record: _hand_back(record, partial_batch), unrun))
-        kept = {record: record.disposition for record in self._records if not _is_over(record)}
-        if not kept:
-            return []
-        connection = connections.get()
-        hidden = {r.message: (r.message.handle, d.hide_for) for r, d in kept.items() if d}
-        _by_queue(connection.hide, hidden.items())
-        troubles = [each.trouble for each in kept.values() if each and each.trouble]
-        if partial_batch and not troubles:
-            return [record.message for record in kept]
-        over = [record.message for record in self._records if _is_over(record)]
-        _by_queue(connection.delete, ((message, message.handle) for message in over))
-        raise UnfinishedJobs(
-            f"{len(kept)} of {len(self._records)} message(s) stay on the queue. "
-            + (troubles[0] if troubles else "SQSJOBS_PARTIAL_BATCH would spare this error.")
-        )
+    def _let_fifo_groups_go_on(self, jobs: list[_EventJob]) -> None:
+        """A FIFO job may start only when the outcome of the one before it is safe."""
+        fifo_jobs = [job for job in jobs if job.fifo_group]
+        self._completer.send_next_states(fifo_jobs)
+        for job in filter(self._completer.is_to_be_deleted, fifo_jobs):
+            next_job = self._fifo_order.finish(job.fifo_group, job)
+            if next_job:
+                self._waiting.append(next_job)
 
 
-def _is_over(record: Record) -> bool:
-    return record.disposition is not None and record.disposition.hide_for is None
-
-
-def _hand_back(record: Record, partial_batch: bool) -> None:
-    message, connection = record.message, connections.get()
-    record.disposition = Disposition(0)
-    # One that may be to blame keeps its receive count, so that redrive ends a loop of crashes.
-    if is_fifo(message.queue) or record.verdict or (record.alone and record.began):
-        return
-    with suppress(SqsJobsError):
-        limits = connection.limits(message.queue)
-        if not partial_batch or needs_copy(message, limits, record.checkpoint):
-            record.disposition = hand_back_as_copy(message, connection, record.checkpoint)
-
-
-def _by_queue(
-    call: Callable[[str, Sequence[Any]], Refusals], entries: Iterable[tuple[Message, Any]]
-) -> None:
-    by_queue = defaultdict(list)
-    for message, entry in entries:
-        by_queue[message.queue].append(entry)
-    for queue, all_entries in by_queue.items():
-        for error in in_batches(call, queue, all_entries).values():
-            log.warning("%s", error)
+def _choose_wave(jobs: list[_EventJob]) -> list[_EventJob]:
+    for job in jobs:
+        if job.has_run or job.must_run_alone:
+            return [job]
+    if not jobs or jobs[0].is_async:
+        return [job for job in jobs if job.is_async]
+    wave = []
+    for job in jobs:
+        if not job.is_async:
+            wave.append(job)
+            if job.job_class not in _longest_run:
+                break  # How long this one takes decides whether later ones may start.
+    return wave

@@ -4,7 +4,7 @@ import logging
 import sys
 from contextlib import redirect_stdout
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, cast
 
 import click
 from pydantic import ValidationError
@@ -16,6 +16,7 @@ from sqsjobs._util.tracebacks import format_traceback
 from sqsjobs.cli.options import DURATION, QUEUE, json_option, require_jobs, with_app
 from sqsjobs.cli.output import print_json, print_table, say
 from sqsjobs.core.definition import registry
+from sqsjobs.core.definition.base import JobBase
 from sqsjobs.core.job import Job
 from sqsjobs.core.message.envelope import explain
 from sqsjobs.errors import SqsJobsError
@@ -50,7 +51,7 @@ def jobs(as_json: bool) -> None:
 @with_app
 def dispatch(name: str, fields: str, sync: bool, as_json: bool, **routing: Any) -> None:
     """Queue one job. JSON holds its fields; `-` reads them from standard input."""
-    cls = _find(name.strip())
+    cls = cast(type[Job], _find(name.strip()))
     usual = registry.options_of(cls).connection or settings.current().connection
     connection = "sync" if sync else usual.lower()
     if connection == "memory":
@@ -88,7 +89,7 @@ def _is_not_shown_below(record: logging.LogRecord) -> bool:
     return isinstance(error, SqsJobsError) or not (error and hasattr(record, "sqsjobs"))
 
 
-def _describe(name: str, cls: type[Job]) -> dict[str, Any]:
+def _describe(name: str, cls: type[JobBase]) -> dict[str, Any]:
     options = registry.options_of(cls)
     return {
         "job": name,
@@ -100,7 +101,7 @@ def _describe(name: str, cls: type[Job]) -> dict[str, Any]:
     }
 
 
-def _find(name: str) -> type[Job]:
+def _find(name: str) -> type[JobBase]:
     require_jobs()
     if exact := registry.find(name):
         return exact

@@ -91,14 +91,15 @@ def with_app(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def load_app(app: str | None, connection: str | None = None) -> None:
-    """Record what the command line sets, and import the app.
+    """Record what the command line sets, and import the app."""
+    from sqsjobs.core.definition import discovery
 
-    Args:
-        app: The command's own `--app`.
-        connection: The CONNECTION of `sqsjobs work`.
-    """
-    from sqsjobs.core.definition import registry
+    note_command_line(app, connection)
+    discovery.load_app()
 
+
+def note_command_line(app: str | None, connection: str | None) -> None:
+    """Record the command's own `--app`, and the CONNECTION of `sqsjobs work`."""
     given: settings.CommandLine = {}
     app = chosen_app(app)
     if app:
@@ -111,7 +112,6 @@ def load_app(app: str | None, connection: str | None = None) -> None:
     server = settings.dev_server_in_use()
     if server is not None and server.folder != os.getcwd():
         sys.path.append(server.folder)
-    registry.load_app()
 
 
 def require_jobs() -> None:

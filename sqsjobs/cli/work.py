@@ -1,14 +1,19 @@
 """`sqsjobs work`."""
 
 import sys
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sqsjobs import connections, dev_server, settings
 from sqsjobs.cli import options
 from sqsjobs.cli.options import DURATION, DURATIONS, SIZE, json_option, queues_option
+from sqsjobs.worker.config import Config, usable_cpus
+
+if TYPE_CHECKING:
+    from sqsjobs.worker.launcher import Launcher
 
 COUNT = click.IntRange(1)
 
@@ -47,17 +52,32 @@ def work(connection: str | None, app: str | None, reload: bool, **flags: Any) ->
         from sqsjobs.cli.reload import run_reloading
 
         return run_reloading([word for word in sys.argv[1:] if word != "--reload"], flags)
-    from sqsjobs.worker import start
-
     if connection:
         _check_connection(connection)
-    options.load_app(app, connection)
-    options.require_jobs()
+    config = _config(flags)
+    options.note_command_line(app, connection)
+    # These are imported here, so that `--help` stays quick.
+    from sqsjobs.worker.launcher import Launcher
+
+    launcher = Launcher(config.processes, config.defaults, config.terminal)
+    try:
+        options.load_app(app, connection)
+        options.require_jobs()
+        _start(config, launcher, flags)
+    finally:
+        launcher.kill_unused()
+
+
+def _start(config: Config, launcher: "Launcher", flags: dict[str, Any]) -> None:
+    from sqsjobs.worker import start
+
     if flags["on_moto"]:
         from sqsjobs.cli.local import provision_moto
 
         flags["queues"] = provision_moto(flags["on_moto"], flags["queues"])
-    start.work(_config(flags), _chores(flags))
+    # The default queue is known only now, since the app may have changed the settings.
+    config = replace(config, queues=flags["queues"] or (settings.current().queue,))
+    start.work(config, launcher, _background_tasks(flags))
 
 
 def _check_connection(name: str) -> None:
@@ -67,9 +87,8 @@ def _check_connection(name: str) -> None:
         )
 
 
-def _config(flags: dict[str, Any]) -> Any:
+def _config(flags: dict[str, Any]) -> Config:
     from sqsjobs.core.definition.options import check
-    from sqsjobs.worker.config import Config, usable_cpus
 
     def given(*names: str) -> dict[str, Any]:
         return {name: flags[name] for name in names if flags[name] is not None}
@@ -85,7 +104,7 @@ def _config(flags: dict[str, Any]) -> Any:
     if flags["once"]:
         flags |= {"max_jobs": 1, "stop_when_empty": True, "processes": 1}
     return Config(
-        queues=flags["queues"] or (settings.current().queue,),
+        queues=flags["queues"],
         processes=flags["processes"] or usable_cpus(),
         defaults=defaults,
         stop_when_empty=flags["stop_when_empty"],
@@ -95,26 +114,26 @@ def _config(flags: dict[str, Any]) -> Any:
     )
 
 
-def _chores(flags: dict[str, Any]) -> list[Any]:
-    chores: list[Any] = [] if flags["queues"] else [_mention_other_queues]
+def _background_tasks(flags: dict[str, Any]) -> list[Any]:
+    tasks: list[Any] = [] if flags["queues"] else [_mention_other_queues]
     if flags["parent"]:
         from sqsjobs.cli.reload import stop_with_parent
 
-        chores.append(partial(stop_with_parent, flags["parent"]))
+        tasks.append(partial(stop_with_parent, flags["parent"]))
     if flags["schedule"]:
-        from sqsjobs.worker.scheduling import run_schedule
+        from sqsjobs.worker.background import run_schedule
 
-        chores.append(run_schedule)
+        tasks.append(run_schedule)
     if flags["protect_task"]:
         from sqsjobs.worker.protection import protect_task
 
-        chores.append(protect_task)
+        tasks.append(protect_task)
     if flags["health_port"]:
-        from sqsjobs.worker.monitoring import serve_health
+        from sqsjobs.worker import health
 
         address = {"host": flags["health_host"], "port": flags["health_port"]}
-        chores.append(partial(serve_health, **address))
-    return chores
+        tasks.append(partial(health.serve, **address))
+    return tasks
 
 
 async def _mention_other_queues(worker: object) -> None:

@@ -12,7 +12,7 @@ from sqsjobs.contrib.outbox import relay, rows
 from sqsjobs.contrib.outbox.sender import Sender, send_all
 from sqsjobs.contrib.outbox.table import ROWS_AT_ONCE, Table
 from sqsjobs.core.dispatch import send
-from sqsjobs.core.dispatch.send import PreparedJob
+from sqsjobs.core.dispatch.prepared import PreparedJob
 from sqsjobs.errors import DispatchError, SqsJobsError, Unavailable
 
 T = TypeVar("T")
@@ -24,22 +24,18 @@ class Deferred:
 
     Attributes:
         parcel: The job.
-        send: Sends it without the outbox.
         columns: The values for its row, if it is to have one.
         table: The outbox that has its row, once that is written.
         row_id: The id of that row.
     """
 
     prepared: PreparedJob
-    send: Callable[[], object]
     columns: dict[str, Any] | None = None
     table: Table | None = None
     row_id: int = 0
 
     def accept(self) -> None:
         """Call it on taking the dispatch over. By the commit, the job's rows may have changed."""
-        for feature in self.prepared.features:
-            feature.on_deferred(self.prepared)
         if settings.current().outbox and self.can_be_batched:
             self.columns = rows.columns(self.prepared)
 
@@ -51,12 +47,12 @@ class Deferred:
     @property
     def can_be_batched(self) -> bool:
         """Whether sending it means no more than putting one message on a real queue."""
-        return self.is_real and getattr(self.send, "func", None) is send.send_now
+        return self.is_real
 
     def leave_in_outbox(self) -> None:
         """Tell the job's features that its row is committed, and is another process's to send."""
-        for feature in self.prepared.features:
-            feature.on_left_in_outbox(self.prepared)
+        if self.prepared.on_left_in_outbox:
+            self.prepared.on_left_in_outbox()
 
 
 @dataclass(frozen=True)
@@ -115,7 +111,7 @@ def _send_directly(waiting: Sequence[Deferred]) -> list[_Refusal]:
             continue
         for deferred in jobs:
             try:
-                deferred.send()
+                send.send_now(deferred.prepared)
             except Exception as error:
                 refusals.append(_Refusal(deferred, error))
     return refusals

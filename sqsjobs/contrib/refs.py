@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 from pydantic_core import PydanticSerializationUnexpectedValue, core_schema, to_json
 
-from sqsjobs.core.execute import context
-from sqsjobs.core.execute.control_flow import Delete, Fail
+from sqsjobs.core.execute.control_flow import Fail, SkipRun
+from sqsjobs.core.execute.delivery import current_delivery
 from sqsjobs.errors import DefinitionError, ModelMissing
 
 if TYPE_CHECKING:
-    from sqsjobs.core.execute.decode import Delivery
+    from sqsjobs.core.execute.delivery import Delivery
 
 Model = TypeVar("Model")
 
@@ -94,8 +94,8 @@ class _Reference:
 
     def _whole_list(self, field: str, first: Any) -> Iterator[tuple[object, Any]]:
         """pydantic asks for one item at a time, which would be a query for each."""
-        running = context.running.get(None)
-        keys = ((running and running.delivery.data) or {}).get(field)
+        running = current_delivery.get(None)
+        keys = ((running and running.payload) or {}).get(field)
         if isinstance(keys, list) and keys[:1] == [first]:
             keys = [key for key in keys if type(key) is type(first)]
             for start in range(0, len(keys), KEYS_PER_QUERY):
@@ -129,7 +129,7 @@ def ending_if_missing(delivery: Delivery) -> Iterator[None]:
         yield
     except _Gone as gone:
         if delivery.options.delete_when_missing_models:
-            raise Delete from None
+            raise SkipRun("missing_model") from None
         raise Fail(ModelMissing(str(gone))) from None
 
 

@@ -1,94 +1,126 @@
-"""The points at which features attach to the core. Their table is in `sqsjobs/__init__.py`."""
+"""How features attach to the core, which names none of them.
+
+An extension is told of each step in a job's life. It applies to a job if the job's message has
+state under the extension's name, if the extension left a note on the current delivery, or if the
+`applies_to` function that it was registered with says so. Each extension owns at most one
+`MessageState`, and reads no other's.
+
+The built-in extensions are registered in `sqsjobs/_built_ins.py`. An integration registers its own
+when the user sets it up. Waiting for a database's commit has a separate protocol, in
+`dispatch/transactions.py`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
-import sqsjobs
-from sqsjobs.core.definition.options import Options
-
-if TYPE_CHECKING:
-    from sqsjobs.core.dispatch.send import PreparedJob
-    from sqsjobs.core.execute.decide import Done, Failed
-    from sqsjobs.core.execute.decode import Delivery
+if TYPE_CHECKING:  # `import sqsjobs` loads this module, and must not load pydantic.
+    from sqsjobs.core.definition.options import Options
+    from sqsjobs.core.dispatch.prepared import PreparedJob
+    from sqsjobs.core.execute.delivery import Delivery
+    from sqsjobs.core.execute.outcomes import Outcome
     from sqsjobs.core.message.envelope import Envelope
-
-T = TypeVar("T")
 
 
 class Extension:
-    """Override what you need. Messages come twice and processes die, so be idempotent."""
+    """Override the methods that you need.
 
-    async def bridge(self) -> Callable[[Callable[[], Any]], Awaitable[Any]] | None:
-        """How an awaited dispatch reaches the thread of the caller's transaction, if any."""
+    Messages come twice and processes die at any moment, so each method must be safe to repeat.
+    """
+
+    def on_prepare(self, prepared: PreparedJob) -> None:
+        """Add state to `prepared.envelope`, on the caller's thread and in its context.
+
+        The job may be sent much later and by another process, which has only the envelope. So note
+        here whatever depends on the job's fields, and leave the store alone.
+        """
+
+    def contention_key(self, prepared: PreparedJob) -> str | None:
+        """Name the store record that `before_send` and `after_send` use for this job, if any.
+
+        A bulk send takes jobs with the same key in order, and jobs with different keys in parallel.
+        """
         return None
 
-    def defer(self, prepared: PreparedJob, send: Callable[[], object]) -> bool:
-        """Return True to take the dispatch over, and call `send` later or never."""
-        return False
+    def before_send(self, prepared: PreparedJob, earlier: PreparedJob | None) -> bool:
+        """Return False to drop the job as a duplicate. This may replace `prepared.envelope`.
 
-    def on_deferred(self, prepared: PreparedJob) -> None:
-        """It will be sent later, perhaps elsewhere: note now whatever needs the job's fields."""
-
-    def on_left_in_outbox(self, prepared: PreparedJob) -> None:
-        """Its transaction has committed, and another process sends it. This one will not."""
-
-    def lane(self, prepared: PreparedJob) -> str | None:
-        """After `on_deferred`: what it contends for, if the next two steps wait on the store."""
-        return None
-
-    def before_send(self, prepared: PreparedJob) -> bool:
-        """May replace `parcel.envelope`. Return False to drop the job as a duplicate."""
+        `earlier` is a job with the same contention key that is about to be sent in the same bulk
+        send. If this job is dropped and that one's send fails, both are reported as not queued.
+        """
         return True
 
     def after_send(self, prepared: PreparedJob, queued: bool) -> None:
-        """Follows a `before_send` that returned True. Its errors are only logged."""
+        """Follow up a `before_send` that returned True. Errors from here are only logged."""
 
     def around_run(self, delivery: Delivery) -> AbstractContextManager[object]:
-        """Encloses building the job, its middleware and `handle()`. It may raise a signal."""
+        """Enclose the building of the job, its middleware and `handle()`.
+
+        To keep the job from running, raise one of the exceptions in `execute/control_flow.py`.
+        """
         return nullcontext()
 
     def around_failed(self, delivery: Delivery) -> AbstractContextManager[object]:
-        """Encloses building the job again and its `failed()`."""
+        """Enclose the building of a fresh instance, and its `failed()`."""
         return nullcontext()
 
-    def at_end(self, delivery: Delivery, outcome: Done | Failed) -> None:
-        """The job is over, and its message not yet deleted. Called again after a ServiceError."""
+    def on_outcome(self, delivery: Delivery, outcome: Outcome) -> None:
+        """React to how a delivery ended. After a kill, this is called in another process.
+
+        For a final outcome this is a follow-up (see `execute/follow_ups.py`): if it raises because
+        of an outage it is called again later, and any other error lists the job as failed. For a
+        retry or a release it is called once, and its errors are only logged.
+        """
+
+    def has_successor(self, envelope: Envelope) -> bool:
+        """Say whether another job carries on this one's work, as a chain's next step does."""
+        return False
+
+    def on_successor(self, envelope: Envelope, successor: PreparedJob) -> None:
+        """Pass state on from a job to the one that carries on its work."""
 
     def on_failed_job_retried(self, envelope: Envelope) -> Envelope:
-        """A failed job is about to be queued again, as the envelope that this returns."""
+        """Return the envelope with which a failed job is to be queued again."""
         return envelope
 
 
-def active(options: Options, uses: Collection[str] | None) -> list[Extension]:
-    """The features that the message names or that apply to such a job, in the table's order."""
-    return [
-        _load(path)
-        for name, path, applies in sqsjobs.FEATURES
-        if (uses and name in uses) or (applies and applies(options))
-    ]
+class _Registration(NamedTuple):
+    load: Callable[[], Extension]
+    applies_to: Callable[[Options], object] | None
 
 
-async def off_loop(dispatch: Callable[[], T]) -> T:
-    """Make a dispatch for a coroutine, without blocking its loop."""
-    import asyncio
-
-    for feature in active(Options(), None):
-        if bridge := await feature.bridge():
-            result: T = await bridge(dispatch)
-            return result
-    return await asyncio.to_thread(dispatch)
+_registered: dict[str, _Registration] = {}
 
 
-def missing(uses: Collection[str]) -> set[str]:
-    return set(uses) - {name for name, _, _ in sqsjobs.FEATURES}
+def register(
+    name: str,
+    load: Callable[[], Extension],
+    applies_to: Callable[[Options], object] | None = None,
+) -> None:
+    """Add an extension. Those registered earlier enclose those registered later.
+
+    Args:
+        name: The `uses_key` of its message state, if it has any. Registering a name again does
+            nothing.
+        load: Makes the extension. It is called once, when a job first needs it.
+        applies_to: Says, from a job's options, whether it applies although the message does not
+            name it.
+    """
+    _registered.setdefault(name, _Registration(cache(load), applies_to))
 
 
-@cache
-def _load(path: str) -> Extension:
-    feature: Extension = resolve_name(path)()
-    return feature
+def for_job(options: Options, names: Collection[str] | None) -> dict[str, Extension]:
+    """Return the extensions that are named or that apply to such a job, outermost first."""
+    return {
+        name: load()
+        for name, (load, applies_to) in tuple(_registered.items())
+        if (names and name in names) or (applies_to and applies_to(options))
+    }
+
+
+def is_registered(name: str) -> bool:
+    """Whether this process knows an extension of that name."""
+    return name in _registered

@@ -1,218 +1,240 @@
-"""The class that users subclass."""
+"""The class that users subclass.
+
+Its options and the methods to override are in `definition/base.py`. This module adds the methods
+that dispatch a job and that end its run.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
-from functools import partial
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    ClassVar,
-    NoReturn,
-    ParamSpec,
-    TypeVar,
-    Unpack,
-    overload,
-)
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Unpack, overload
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
 
 from sqsjobs._util import durations
 from sqsjobs._util.durations import Duration
-from sqsjobs.core import extensions
+from sqsjobs.core.definition.base import JobBase
 from sqsjobs.core.definition.checks import JobClass
-from sqsjobs.core.dispatch import send
-from sqsjobs.core.dispatch.send import Receipt, Routing
-from sqsjobs.core.execute import context, control_flow
+from sqsjobs.core.dispatch import send, transactions
+from sqsjobs.core.dispatch.prepare import prepare
+from sqsjobs.core.dispatch.prepared import Receipt, Routing
+from sqsjobs.core.execute import control_flow
+from sqsjobs.core.execute.delivery import current_delivery
 from sqsjobs.errors import ManuallyFailed
 
-P = ParamSpec("P")
-Method = TypeVar("Method")
-
-if TYPE_CHECKING:
-    _Model = BaseModel
-else:  # hidden, so that type checkers go on treating a job as a pydantic model
-
-    class _Model(BaseModel, metaclass=JobClass, defer_build=True):
-        pass
+Fields = ParamSpec("Fields")
 
 
-class _EitherWay:
-    """A method that takes options on an instance, and the fields on the class."""
+class _OnClassOrInstance(classmethod):  # type: ignore[type-arg]
+    """A method that takes routing on an instance, and on the class builds a job from fields.
 
-    def __init__(self, method: Callable[..., object]) -> None:
-        self.method = method
+    Either way its first parameter receives a job, although type checkers want it named `cls`.
+    """
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
+    def __get__(self, job: Any, cls: Any = None) -> Callable[..., Any]:
+        method: Any = self.__func__
 
-    def __get__(self, job: Job | None, cls: type[Job]) -> Callable[..., object]:
-        def call(*unnamed: object, **named: Any) -> object:
-            if unnamed:
-                raise TypeError(
-                    f"{self.name}() takes names only, as in {_example(cls, self.name)}."
-                )
-            return (
-                self.method(self._build(cls, named)) if job is None else self.method(job, **named)
-            )
+        @wraps(method)
+        def call(*positional: object, **keywords: Any) -> Any:
+            if positional:
+                example = _example_call(cls, method.__name__, "delay")
+                raise TypeError(f"{method.__name__}() takes names only, as in {example}.")
+            if job is None:
+                return method(_build(cls, method.__name__, keywords))
+            return method(job, **keywords)
 
         return call
 
-    def _build(self, cls: type[Job], fields: dict[str, Any]) -> Job:
-        try:
-            return cls(**fields)
-        except ValidationError:
-            for option in (fields.keys() & Routing.__optional_keys__) - cls.model_fields.keys():
-                raise TypeError(
-                    f"{cls.__name__}.{self.name}() takes fields only, and {option} is an option. "
-                    f"Write {_example(cls, self.name, option)}."
-                ) from None
-            raise
+
+if TYPE_CHECKING:
+    # A type checker must see an ordinary pydantic model, with ordinary class methods.
+    from builtins import classmethod as on_class_or_instance
+
+    _CheckedJob = JobBase
+else:
+    on_class_or_instance = _OnClassOrInstance
+
+    class _CheckedJob(JobBase, metaclass=JobClass):
+        pass
 
 
-class _NoDelay(int):
-    """The default `delay`, which has an answer for Celery's `task.delay(...)`."""
+class Job(_CheckedJob):
+    """A piece of work to be queued. Subclass it, and write `handle()`.
 
-    def __call__(self, *unnamed: object, **named: object) -> NoReturn:
-        raise TypeError("delay is an option, not a method. Queue the job with dispatch().")
+    A job is a pydantic model. Attributes with a type are its fields, which travel in the message.
+    Attributes without one are options, such as `tries`, `timeout` and `queue`.
 
+    Raises:
+        DefinitionError: When the subclass is defined, if an option is misspelt or invalid, or a
+            method has the wrong arguments.
 
-def _example(cls: type[Job], method: str, option: str = "delay") -> str:
-    fields = ", ".join(f"{field}=..." for field in cls.model_fields)
-    return f"{cls.__name__}({fields}).{method}({option}=...)"
+    Example:
+        class SendInvoice(Job):
+            order_id: int
 
+            tries = 3
 
-def _dispatch(job: Job, **routing: Unpack[Routing]) -> Receipt:
-    """Queue the job."""
-    return send.dispatch(send.prepare(job, **routing))
+            def handle(self) -> None:
+                mail_invoice(self.order_id)
 
+        SendInvoice(order_id=42).dispatch(delay=60)
+    """
 
-async def _adispatch(job: Job, **routing: Unpack[Routing]) -> Receipt:
-    """Queue the job without blocking the event loop."""
-    return await extensions.off_loop(partial(_dispatch, job, **routing))
+    @overload
+    @on_class_or_instance
+    def dispatch(cls, **routing: Unpack[Routing]) -> Receipt: ...
+    @overload
+    @on_class_or_instance
+    def dispatch(
+        cls: Callable[Fields, object], *_: Fields.args, **fields: Fields.kwargs
+    ) -> Receipt: ...
+    @on_class_or_instance
+    def dispatch(cls: Any, *_: Any, **routing: Any) -> Receipt:
+        """Queue the job. On the class, this takes the job's fields in place of the arguments below.
 
+        Args:
+            delay: Seconds, a timedelta, or a datetime with a time zone. Not on FIFO queues.
+            queue: A queue's name, URL or ARN.
+            group: The group on a FIFO queue, or the tenant on a standard one.
+            connection: "sqs", "sync", "memory", "null", or a database or Redis URL.
+            after_commit: False sends the job at once, even inside a database transaction.
+            session: The watched SQLAlchemy session whose commit the job waits for.
+            deduplication_id: On a FIFO queue, SQS drops a second send with this id for 5 minutes.
 
-def _dispatch_sync(job: Job, **routing: Unpack[Routing]) -> Receipt:
-    """Run the job now, once, in this process. Its error propagates."""
-    routing.update({"connection": "sync", "after_commit": False, "delay": 0})
-    return _dispatch(job, **routing)
+        Returns:
+            The job's id, and whether it was queued, deferred until a commit, or a duplicate.
 
+        Raises:
+            PayloadError: A field would not come back the same, or the payload is too large.
+            ConfigurationError: An argument or a setting is not valid.
+            ServiceError: The queue is missing, refused the job or could not be reached.
 
-def _placeholder(method: Method) -> Method:
-    vars(method)["is_placeholder"] = True
-    return method
+        Example:
+            SendInvoice(order_id=42).dispatch(delay=60, queue="mail")
+            SendInvoice.dispatch(order_id=42)
+        """
+        return _dispatch(cls, routing)
 
+    @overload
+    @on_class_or_instance
+    async def adispatch(cls, **routing: Unpack[Routing]) -> Receipt: ...
+    @overload
+    @on_class_or_instance
+    async def adispatch(
+        cls: Callable[Fields, object], *_: Fields.args, **fields: Fields.kwargs
+    ) -> Receipt: ...
+    @on_class_or_instance
+    async def adispatch(cls: Any, *_: Any, **routing: Any) -> Receipt:
+        """Queue the job without blocking the event loop.
 
-class Job(_Model):
-    """A job: its fields are the payload, its class attributes the options, `handle` the work."""
+        It has the arguments, the result and the errors of `dispatch`.
 
-    model_config = ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
+        Example:
+            await SendInvoice(order_id=42).adispatch(delay=60)
+        """
+        return await transactions.dispatch_in_thread(lambda: _dispatch(cls, routing))
 
-    queue: ClassVar[str | None] = None
-    connection: ClassVar[str | None] = None
-    delay: ClassVar[Duration | None] = _NoDelay()
-    tries: ClassVar[int] = 1
-    backoff: ClassVar[Duration | Sequence[Duration] | None] = None
-    retry_for: ClassVar[Duration | None] = None
-    timeout: ClassVar[Duration] = 60
-    fail_on: ClassVar[type[BaseException] | Sequence[type[BaseException]]] = ()
-    max_releases: ClassVar[int] = 1000
-    after_commit: ClassVar[bool] = True
-    job_name: ClassVar[str | None] = None
-    former_names: ClassVar[Sequence[str]] = ()
-    unique_for: ClassVar[Duration | None] = None
-    debounce: ClassVar[Duration | None] = None
-    encrypted: ClassVar[bool] = False
-    delete_when_missing_models: ClassVar[bool] = False
+    @overload
+    @on_class_or_instance
+    def dispatch_sync(cls, **routing: Unpack[Routing]) -> Receipt: ...
+    @overload
+    @on_class_or_instance
+    def dispatch_sync(
+        cls: Callable[Fields, object], *_: Fields.args, **fields: Fields.kwargs
+    ) -> Receipt: ...
+    @on_class_or_instance
+    def dispatch_sync(cls: Any, *_: Any, **routing: Any) -> Receipt:
+        """Run the job now, once, in this process, with its middleware but with no timeout.
 
-    if TYPE_CHECKING:  # on an instance they take options, and on the class the fields
+        It has the arguments of `dispatch`, and ignores `delay`, `connection` and `after_commit`.
 
-        @overload
-        @classmethod
-        def dispatch(cls, **routing: Unpack[Routing]) -> Receipt: ...
-        @overload
-        @classmethod
-        def dispatch(cls: Callable[P, object], *_: P.args, **fields: P.kwargs) -> Receipt: ...
-        @classmethod
-        def dispatch(cls: Any, *_: Any, **named: Any) -> Any: ...
+        Raises:
+            BaseException: Whatever the job raised, after its `failed()` has been called.
 
-        @overload
-        @classmethod
-        async def adispatch(cls, **routing: Unpack[Routing]) -> Receipt: ...
-        @overload
-        @classmethod
-        async def adispatch(
-            cls: Callable[P, object], *_: P.args, **fields: P.kwargs
-        ) -> Receipt: ...
-        @classmethod
-        async def adispatch(cls: Any, *_: Any, **named: Any) -> Any: ...
-
-        @overload
-        @classmethod
-        def dispatch_sync(cls, **routing: Unpack[Routing]) -> Receipt: ...
-        @overload
-        @classmethod
-        def dispatch_sync(cls: Callable[P, object], *_: P.args, **fields: P.kwargs) -> Receipt: ...
-        @classmethod
-        def dispatch_sync(cls: Any, *_: Any, **named: Any) -> Any: ...
-
-    else:
-        dispatch: ClassVar = _EitherWay(_dispatch)
-        adispatch: ClassVar = _EitherWay(_adispatch)
-        dispatch_sync: ClassVar = _EitherWay(_dispatch_sync)
-
-    # To override.
-
-    @_placeholder
-    def handle(self) -> Awaitable[object] | object:
-        """The work: `def` or `async def`."""
-        raise NotImplementedError
-
-    @_placeholder
-    def failed(self, error: BaseException, /) -> Awaitable[object] | object:
-        """Called on a fresh instance once the job has failed for good."""
-        return None
-
-    def middleware(self) -> Iterable[AbstractContextManager[object]]:
-        """Context managers to run the job in, outermost first."""
-        return ()
-
-    def unique_key(self) -> str | int | None:
-        """What `unique_for` and `debounce` compare. None: the whole payload."""
-        return None
-
-    def group_key(self) -> str | int | None:
-        """The FIFO group, or the tenant on a standard queue."""
-        return None
-
-    # To use in `handle`.
+        Example:
+            SendInvoice(order_id=42).dispatch_sync()
+        """
+        return _dispatch(cls, routing | {"connection": "sync", "after_commit": False, "delay": 0})
 
     @property
     def attempts(self) -> int:
-        """1, plus the tries spent."""
-        current = context.running.get(None)
-        return current.attempts if current else 1
+        """The number of this try, starting at 1. Releases and deploys do not raise it."""
+        delivery = current_delivery.get(None)
+        return delivery.attempts if delivery else 1
 
     def release(self, delay: Duration = 0) -> NoReturn:
-        """Stop, and run again after the delay. It spends no try."""
+        """End this run, and run again later with no try spent. It counts towards `max_releases`.
+
+        Like `retry`, `fail` and `delete`, it raises an exception that `except Exception` lets by.
+
+        Args:
+            delay: Seconds or a timedelta until the next run.
+
+        Example:
+            if not export_is_ready():
+                self.release(30)
+        """
         raise control_flow.Release(durations.seconds(delay, "delay"))
 
     def retry(
         self, delay: Duration | None = None, error: BaseException | str | None = None
     ) -> NoReturn:
-        """Stop, spend a try, and run again after the delay (else the backoff)."""
-        wait = None if delay is None else durations.seconds(delay, "delay")
-        raise control_flow.TryAgain(wait, _as_error(error, "It asked to be retried."))
+        """End this run, spend a try, and run again later. With no try left, the job fails.
+
+        Args:
+            delay: Seconds or a timedelta until the next run. The default is the job's backoff.
+            error: The reason, for the log and the failed jobs.
+
+        Example:
+            if reply.status == 429:
+                self.retry(60, "The API is throttling us.")
+        """
+        seconds = None if delay is None else durations.seconds(delay, "delay")
+        raise control_flow.TryAgain(seconds, _as_error(error, "It asked to be retried."))
 
     def fail(self, reason: BaseException | str | None = None) -> NoReturn:
-        """Stop, and fail for good."""
+        """End this run, and fail for good whatever tries are left.
+
+        Args:
+            reason: The error for `failed()` and the failed jobs. Text becomes a `ManuallyFailed`.
+
+        Example:
+            if card.is_expired:
+                self.fail("The card has expired.")
+        """
         raise control_flow.Fail(_as_error(reason, "It called fail()."))
 
     def delete(self) -> NoReturn:
-        """Stop, and count as done."""
+        """End this run, and count the job as done.
+
+        Example:
+            if order.is_cancelled:
+                self.delete()
+        """
         raise control_flow.Delete
 
 
-def _as_error(reason: BaseException | str | None, otherwise: str) -> BaseException:
-    return reason if isinstance(reason, BaseException) else ManuallyFailed(reason or otherwise)
+def _dispatch(job: Job, routing: Any) -> Receipt:
+    return send.dispatch(prepare(job, routing))
+
+
+def _build(cls: type[Job], method: str, fields: dict[str, Any]) -> Job:
+    try:
+        return cls(**fields)
+    except ValidationError:
+        for option in (fields.keys() & Routing.__optional_keys__) - cls.model_fields.keys():
+            raise TypeError(
+                f"{cls.__name__}.{method}() takes fields only, and {option} is an option. "
+                f"Write {_example_call(cls, method, option)}."
+            ) from None
+        raise
+
+
+def _example_call(cls: type[Job], method: str, option: str) -> str:
+    fields = ", ".join(f"{field}=..." for field in cls.model_fields)
+    return f"{cls.__name__}({fields}).{method}({option}=...)"
+
+
+def _as_error(reason: BaseException | str | None, default_text: str) -> BaseException:
+    return reason if isinstance(reason, BaseException) else ManuallyFailed(reason or default_text)

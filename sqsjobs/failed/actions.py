@@ -11,7 +11,6 @@ from sqsjobs.connections.base import Connection, short_name
 from sqsjobs.connections.sender import OutgoingMessage
 from sqsjobs.core import extensions
 from sqsjobs.core.definition import registry
-from sqsjobs.core.definition.options import Options
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.failed.record import FailedJob
 from sqsjobs.failed.scan import Progress, Scan, app_queues, empty_among, sources_by_dead_letters
@@ -195,7 +194,7 @@ def matcher(filters: Filters) -> Callable[[FailedJob], bool]:
 
 
 def _revived(job: FailedJob) -> OutgoingMessage:
-    envelope, cls = job.envelope.with_fresh_tries(), registry.find(job.job)
-    for feature in extensions.active(registry.options_of(cls) if cls else Options(), envelope.uses):
-        envelope = feature.on_failed_job_retried(envelope)
+    envelope = job.envelope.with_fresh_tries()
+    for extension in extensions.for_job(registry.options_by_name(job.job), envelope.uses).values():
+        envelope = extension.on_failed_job_retried(envelope)
     return job.as_outgoing(envelope)

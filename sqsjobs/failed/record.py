@@ -97,9 +97,9 @@ class FailedJob:
         """What puts it back on its queue, as this envelope."""
         queue = self.failure.queue
         if self.job == UNREADABLE and isinstance(body := self.data.get("body"), str):
-            entry = send.outgoing(queue, envelope)._replace(body=body)
+            entry = send.entry_for(queue, envelope)._replace(body=body)
         else:
-            entry = send.outgoing(queue, packing.refit(envelope, self.connection, queue))
+            entry = send.entry_for(queue, packing.refit(envelope, self.connection, queue))
         return OutgoingMessage(self.connection, queue, entry)
 
     def summary(self) -> dict[str, Any]:

@@ -146,7 +146,7 @@ class Scan:
                     letters[job] = to(job)
                 except (SqsJobsError, UnreadableMessage) as error:
                     errors[job] = error
-            refused = sender.deliver(list(letters.values()))
+            refused = sender.send(list(letters.values()))
             errors |= {job: refused[index] for index, job in enumerate(letters) if index in refused}
             errors |= self.delete([job for job in letters if job not in errors])
             self.progress("Sending", min(start + step, len(jobs)), len(jobs))

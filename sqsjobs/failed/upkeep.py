@@ -9,7 +9,7 @@ from sqsjobs._util import clock
 from sqsjobs._util.logs import log
 from sqsjobs.connections.base import DAY, Connection, full_name
 from sqsjobs.connections.sender import OutgoingMessage
-from sqsjobs.core.execute import dead_letters
+from sqsjobs.core.execute import dead_letters, redrive
 from sqsjobs.core.message import packing
 from sqsjobs.core.message.envelope import UNREADABLE
 from sqsjobs.errors import QueueNotFound, SqsJobsError
@@ -96,7 +96,7 @@ def _sweep(scan: Scan, cancelled: Callable[[], bool]) -> Swept:
             if job.envelope.failure:
                 if max(copy.sent_at for copy in job.copies) < old:
                     ageing.append(job)
-            elif job.job != UNREADABLE and job.envelope.redrives < 2:
+            elif job.job != UNREADABLE and redrive.may_be_queued_again(job.envelope):
                 redriven.append(job)
             elif job.job != UNREADABLE or job.copies[0].redriven_from:  # else it may not be ours
                 ageing.append(job)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from inspect import iscoroutinefunction
 
-from sqsjobs.core.execute.control_flow import Delete, Wait
+from sqsjobs.core.execute.control_flow import SkipRun, Wait
 from sqsjobs.errors import DefinitionError
 from sqsjobs.middleware import shared
 
@@ -27,7 +27,7 @@ class Skip(_Condition):
 
     def __enter__(self) -> None:
         if self._is_true():
-            raise Delete
+            raise SkipRun("middleware")
 
 
 class WaitWhile(_Condition):

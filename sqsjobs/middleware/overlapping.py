@@ -6,14 +6,14 @@ from typing import TypedDict
 
 from sqsjobs._util import clock
 from sqsjobs.connections.base import DAY
-from sqsjobs.core.execute.context import current_job
 from sqsjobs.core.execute.control_flow import Wait
+from sqsjobs.core.execute.delivery import current_delivery
 from sqsjobs.middleware import shared as records
 from sqsjobs.stores.base import Key
 from sqsjobs.workflows import locks
 from sqsjobs.workflows.identity import derive, key_text
 from sqsjobs.workflows.locks import Hold
-from sqsjobs.workflows.outages import only_logged, waiting_out
+from sqsjobs.workflows.outages import only_logged
 
 MAX_SLOTS = 500
 # Between one waiting job's turn and the next one's. The most bounds how long a free slot is idle.
@@ -35,7 +35,7 @@ class WithoutOverlapping:
         self.slots = records.count(slots, "slots", MAX_SLOTS)
 
     def __enter__(self) -> None:
-        delivery, lingers_until = current_job().delivery, records.lingers_until()
+        delivery, lingers_until = current_delivery.get(), records.lingers_until()
         patience, gap, turn = records.patience(), 0.0, 0.0
 
         def take_or_book(found: Lock | None) -> Lock:
@@ -56,8 +56,7 @@ class WithoutOverlapping:
             return lock | {"holds": holds, "last_turn": turn}
 
         while True:
-            with waiting_out():
-                lock = records.update(self, self._record(), take_or_book, DAY)
+            lock = records.update(self, self._record(), take_or_book, DAY)
             if any(locks.is_own(each, delivery) for each in lock["holds"]):
                 return
             if not gap:  # it has a time to come back
@@ -65,7 +64,7 @@ class WithoutOverlapping:
             time.sleep(random.uniform(0, gap))
 
     def __exit__(self, *error: object) -> None:
-        delivery = current_job().delivery
+        delivery = current_delivery.get()
 
         def free(lock: Lock | None) -> Lock | None:
             ours = [each for each in lock["holds"] if locks.is_own(each, delivery)] if lock else []
@@ -81,5 +80,5 @@ class WithoutOverlapping:
             records.update(self, self._record(), free, DAY)
 
     def _record(self) -> Key:
-        job = None if self.shared else current_job().delivery.options.job_name
+        job = None if self.shared else current_delivery.get().options.job_name
         return f"overlap:{derive(job, self.key)}", "-"

@@ -15,12 +15,11 @@ from sqsjobs import stores
 from sqsjobs._util import clock
 from sqsjobs._util.durations import Duration
 from sqsjobs.connections.base import DAY
-from sqsjobs.core.execute.context import current_job
 from sqsjobs.core.execute.control_flow import Wait
+from sqsjobs.core.execute.delivery import current_delivery
 from sqsjobs.middleware import shared
 from sqsjobs.stores.base import Key, Store
 from sqsjobs.workflows.identity import derive, key_text
-from sqsjobs.workflows.outages import waiting_out
 
 GRAIN = 40  # starts are counted in groups, each of at most this part of the period
 EASE = 1.05  # turns are this much further apart than the limit needs, as queues are unpunctual
@@ -73,12 +72,11 @@ class RateLimited:
 
     def __enter__(self) -> None:
         booked = _booked(stores.get("RateLimited"), self._key)
-        has_waited = bool(current_job().delivery.envelope.due_at)
+        has_waited = bool(current_delivery.get().envelope.due_at)
         turn = None if has_waited else booked.take()
         if not turn:
-            with waiting_out():
-                if not (turns := self._start_or_book(1 if has_waited else booked.block())):
-                    return
+            if not (turns := self._start_or_book(1 if has_waited else booked.block())):
+                return
             turn = booked.keep(turns)
         raise Wait(max(turn - clock.now(), 0))
 

@@ -9,7 +9,7 @@ from uuid import UUID
 from sqsjobs import stores
 from sqsjobs._util import clock, durations
 from sqsjobs._util.process_cache import once_per_process
-from sqsjobs.core.execute.context import current_job
+from sqsjobs.core.execute.delivery import current_delivery
 from sqsjobs.errors import DefinitionError
 from sqsjobs.stores.base import Key
 
@@ -39,7 +39,7 @@ def lingers_until() -> float:
 
     One that is late may not, or a backlog under one key would keep every worker asleep.
     """
-    delivery = current_job().delivery
+    delivery = current_delivery.get()
     longest = min(LINGER, delivery.options.timeout / 10)
     return min(clock.now() + longest, delivery.envelope.due_at + 2 * LINGER)
 
@@ -49,7 +49,7 @@ def patience() -> float:
 
     It grows with the job's age, so a long wait takes few receives and a short one ends soon.
     """
-    age = clock.now() - current_job().delivery.envelope.queued_at
+    age = clock.now() - current_delivery.get().envelope.queued_at
     return min(max(age, LEAST_PATIENCE), MOST_PATIENCE) * random.uniform(0.5, 1)
 
 

@@ -5,13 +5,13 @@ from typing import Any
 from sqsjobs import stores
 from sqsjobs._util import clock
 from sqsjobs._util.durations import Duration
-from sqsjobs.core.execute.context import current_job
 from sqsjobs.core.execute.control_flow import TryAgain, Wait
+from sqsjobs.core.execute.delivery import current_delivery
 from sqsjobs.errors import JobTimeout
 from sqsjobs.middleware import shared
 from sqsjobs.stores.base import Key
 from sqsjobs.workflows.identity import derive, key_text
-from sqsjobs.workflows.outages import only_logged, waiting_out
+from sqsjobs.workflows.outages import only_logged
 
 Errors = type[BaseException] | tuple[type[BaseException], ...]
 
@@ -35,8 +35,7 @@ class ThrottlesExceptions:
         self.key = None if key is None else key_text(key, "The key of a throttle")
 
     def __enter__(self) -> None:
-        with waiting_out():
-            found = stores.get("ThrottlesExceptions").read(self._record())
+        found = stores.get("ThrottlesExceptions").read(self._record())
         if found and found["errors"] >= self.limit and found["until"] > clock.now():
             raise Wait(found["until"] - clock.now())
 
@@ -54,5 +53,5 @@ class ThrottlesExceptions:
         return {"errors": errors, "until": now + self.per if begins else found["until"]}
 
     def _record(self) -> Key:
-        job = current_job().delivery.options.job_name if self.key is None else None
+        job = current_delivery.get().options.job_name if self.key is None else None
         return f"throttle:{derive(job, self.key)}", "-"

@@ -1,47 +1,130 @@
-"""Starting a runner's process, and ending it along with everything that it started."""
+"""The operating system's side of a job process: starting it, talking to it and killing it."""
 
+import json
 import os
 import signal
 import socket
 import sys
+import time
 import traceback
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Self
+
+from sqsjobs.runner import frames
+
+# The import path is an argument and not PYTHONPATH, which jobs would pass on to their subprocesses.
+_BOOTSTRAP = """\
+import json, sys
+sys.path[:] = json.loads(sys.argv.pop())
+from sqsjobs.runner.child import main
+main()
+"""
 
 
-class Process:
-    """A child that leads a process group of its own."""
+class ChildProcess:
+    """A child that leads a process group of its own. No method blocks for long.
 
-    def __init__(self, setup: dict[str, Any] | None) -> None:
-        """With `setup`, a new interpreter that imports the app itself, and so shares no socket
-        with its siblings. Without, a fork of this one, which is ready at once."""
-        self.socket, theirs = socket.socketpair()
-        lifeline, self._lifeline = os.pipe()
-        self._status: int | None = None
-        self._popen = None
-        if setup is None:
-            self.pid = self._fork(theirs, lifeline)
-        else:
-            import subprocess  # a Lambda cold start does without
+    Besides the socket for frames, the child inherits the reading end of a pipe, the lifeline. When
+    this process dies its end closes, and the kernel then kills the child's group.
+    """
 
-            descriptors = theirs.fileno(), lifeline
-            self._popen = subprocess.Popen(
-                [sys.executable, "-P", "-m", "sqsjobs.runner.child", *map(str, descriptors)],
+    def __init__(self, start: Callable[[Self, socket.socket, int], int]) -> None:
+        self.socket, childs_socket = socket.socketpair()
+        childs_lifeline, self._lifeline = os.pipe()
+        self.launched_at = time.monotonic()
+        self.has_hung_up = False
+        self._exit_code: int | None = None
+        self._on_exit: Callable[[], object] = lambda: None
+        self._reader = frames.FrameReader(self.socket)
+        self._unpacked_frames: list[frames.ToChild] = []
+        self._unsent_bytes = bytearray()
+        self.pid = start(self, childs_socket, childs_lifeline)
+        childs_socket.close()
+        os.close(childs_lifeline)
+        self.socket.setblocking(False)
+
+    @classmethod
+    def spawn(
+        cls, load_app: frames.LoadApp, environment: Mapping[str, str], path: Sequence[str]
+    ) -> Self:
+        """Start a new interpreter. It imports the app itself, so it shares no socket."""
+        import subprocess  # A Lambda cold start forks, and need not pay for this import.
+
+        def start(child: Self, childs_socket: socket.socket, lifeline: int) -> int:
+            descriptors = (childs_socket.fileno(), lifeline)
+            arguments = [*map(str, descriptors), json.dumps(list(map(str, path)))]
+            popen = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOTSTRAP, *arguments],
                 stdin=subprocess.DEVNULL,
                 pass_fds=descriptors,
                 start_new_session=True,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                env=environment,
             )
-            self.pid = self._popen.pid
-        theirs.close()
-        os.close(lifeline)
-        self.socket.setblocking(False)
+            child._on_exit = popen.poll  # Popen warns unless it has learnt of the exit too.
+            return popen.pid
+
+        child = cls(start)
+        child.send(load_app)
+        child.flush()
+        return child
+
+    @classmethod
+    def fork(cls, serve: Callable[[socket.socket, int], None]) -> Self:
+        """Fork this process, and call `serve` in the fork. It has the app, and its open sockets."""
+
+        def start(child: Self, childs_socket: socket.socket, lifeline: int) -> int:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            pid = os.fork()
+            if pid:
+                return pid
+            try:
+                os.setsid()
+                child.socket.close()
+                os.close(child._lifeline)
+                serve(childs_socket, lifeline)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+
+        return cls(start)
+
+    def send(self, frame: frames.ToChild) -> None:
+        """Queue a frame for the next `flush`."""
+        self._unpacked_frames.append(frame)
+
+    def flush(self) -> bool:
+        """Send as much as the socket takes. Return False if some is left."""
+        if self._unpacked_frames:
+            self._unsent_bytes += frames.pack(self._unpacked_frames)
+            self._unpacked_frames.clear()
+        try:
+            while self._unsent_bytes:
+                del self._unsent_bytes[: self.socket.send(self._unsent_bytes)]
+        except BlockingIOError:
+            return False
+        except OSError:  # The child is gone, which `read` reports.
+            self._unsent_bytes.clear()
+        return True
+
+    def read(self) -> list[frames.ToParent] | None:
+        """Return the frames that have arrived whole, or None if there was nothing to read."""
+        try:
+            return self._reader.read()
+        except BlockingIOError:
+            return None
+        except EOFError:
+            self.has_hung_up = True
+            return None
 
     def has_exited(self) -> bool:
+        """Whether the process has ended."""
         return self._wait(os.WNOHANG)
 
     def kill(self) -> str:
-        """Kill its whole tree, and say how the process itself ended."""
+        """Kill the process and all that it started. Return how it ended, as words for a log."""
         if not self.has_exited():
             kill_descendants(self.pid)
             os.kill(self.pid, signal.SIGKILL)
@@ -49,40 +132,23 @@ class Process:
             os.killpg(self.pid, signal.SIGKILL)
         self._wait(0)
         os.close(self._lifeline)
-        code = self._status or 0
+        code = self._exit_code or 0
         if code == -signal.SIGKILL:
             return "was killed (SIGKILL), perhaps for using too much memory"
         return f"died: {signal.strsignal(-code)}" if code < 0 else f"exited with code {code}"
 
     def _wait(self, flags: int) -> bool:
-        if self._status is None:
+        if self._exit_code is None:
             pid, status = os.waitpid(self.pid, flags)
-            self._status = os.waitstatus_to_exitcode(status) if pid else None
-            if self._popen:
-                self._popen.returncode = self._status
-        return self._status is not None
-
-    def _fork(self, theirs: socket.socket, lifeline: int) -> int:
-        from sqsjobs.runner.child import serve
-
-        sys.stdout.flush()
-        sys.stderr.flush()
-        if pid := os.fork():
-            return pid
-        try:
-            os.setsid()
-            self.socket.close()
-            os.close(self._lifeline)
-            serve(theirs, lifeline)
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(1)
+            if pid:
+                self._exit_code = os.waitstatus_to_exitcode(status)
+                self._on_exit()
+        return self._exit_code is not None
 
 
 def kill_descendants(pid: int) -> None:
-    """Also those that left the process group."""
-    import psutil
+    """Kill every process below this one, including those that have left its process group."""
+    import psutil  # This is slow to import, and is needed only when something has gone wrong.
 
     with suppress(psutil.Error):
         for descendant in psutil.Process(pid).children(recursive=True):

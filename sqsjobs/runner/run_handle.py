@@ -1,4 +1,4 @@
-"""One job in a runner: the core's `Watch`, and the means to raise an error inside the job."""
+"""One job inside a job process: it reports the job's progress to the parent, and interrupts it."""
 
 from __future__ import annotations
 
@@ -6,116 +6,203 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, ClassVar, NoReturn
 
+from sqsjobs._util import job_timer
 from sqsjobs._util.tracebacks import format_traceback
-from sqsjobs.core.execute.announce import OUTCOMES
 from sqsjobs.core.execute.control_flow import Abandoned
-from sqsjobs.core.execute.runtime_hooks import RuntimeHooks
+from sqsjobs.core.execute.runtime_hooks import Report, RunState, RuntimeHooks
 from sqsjobs.errors import JobTimeout
+from sqsjobs.runner import frames
 
 if TYPE_CHECKING:
-    from sqsjobs._util.event_loop import Call
-    from sqsjobs.core.execute.decode import Delivery
-    from sqsjobs.events import JobSettled
+    from sqsjobs._util.event_loop import LoopCall
 
-INTERRUPT = signal.SIGURG  # nobody else uses it
+INTERRUPT_SIGNAL = signal.SIGURG  # Hardly any program uses this one.
+# Without a limit, a job that does nothing but call the store in a loop would never time out.
+MAX_TIMER_EXTENSION_S = 60
+
+
+class TooLateToStart(Abandoned):
+    """The parent may have given this job to another process, so it must not start here."""
 
 
 class Interrupted(Abandoned):
     """The worker has to stop this run. It will run again, with no try spent."""
 
 
-class Slot(RuntimeHooks):
-    on_main_thread: Slot | None = None
-    in_fork = False  # this is a process that a job forked
+class RunHandle(RuntimeHooks):
+    """The core's hooks for one job.
 
-    def __init__(self, ticket: int, tell: Callable[..., None], patience: float) -> None:
-        self.ticket, self.patience, self._tell = ticket, patience, tell
-        self.report: tuple[str, str, float, float] | None = None
-        self._thread = threading.get_ident()
+    The job's thread calls the hooks, and uses this object as the context manager around the app's
+    code. The thread that listens to the parent calls `interrupt`.
+    """
+
+    # A job process ignores Ctrl-C, so a KeyboardInterrupt there was raised by the job itself.
+    not_job_errors = (Abandoned,)
+
+    on_main_thread: ClassVar[RunHandle | None] = None
+    is_in_jobs_fork: ClassVar[bool] = False  # This is a process that a job has forked.
+    threads_at_start: ClassVar[frozenset[threading.Thread]] = frozenset()
+
+    def __init__(
+        self, ticket: int, start_by: float | None, send: Callable[[frames.ToParent], None]
+    ) -> None:
+        self.last_report: Report | None = None
+        self._ticket = ticket
+        self._start_by = start_by
+        self._send = send
+        self._thread_id = threading.get_ident()
         self._lock = threading.Lock()
-        self._armed: bool | None = None  # None: the user's code has yet to begin
-        self._stage_is_run = self._has_features = False
-        self._error: BaseException | None = None
-        self._call: Call | None = None
-        self._cancelled_cleanly = False
+        self._is_in_app_code = False
+        self._is_in_failed_hook = False
+        self._has_succeeded = False
+        self._raised_in_job: BaseException | None = None
+        self._loop_call: LoopCall | None = None
+        self._was_cancelled_cleanly = False
+        # For the time that the job spends waiting on the store.
+        self._open_pauses = 0
+        self._paused_since = 0.0
+        self._paused_seconds = 0.0
+        self._granted_seconds = 0.0
 
-    def running(self, delivery: Delivery) -> Slot:
-        self._stage_is_run, self._has_features = True, bool(delivery.features)
-        self._tell("running", self.ticket, delivery.options.timeout)
+    def starting(self, timeout: float | None) -> None:
+        # The frame goes first. If the check then passes, the parent is sure to read the frame
+        # before it would take the job back.
+        self._send(frames.Started(self._ticket, timeout))
+        if self._start_by and time.monotonic() > self._start_by:
+            raise TooLateToStart
+
+    def running(self) -> RunHandle:
         return self
 
-    def mourning(self, delivery: Delivery) -> Slot:
-        self._stage_is_run, self._error = False, None
-        self._tell("mourning", self.ticket, delivery.options.timeout)
+    def running_failed_hook(self, timeout: float) -> RunHandle:
+        self._is_in_failed_hook = True
+        self._raised_in_job = None
+        self._paused_seconds = 0
+        self._granted_seconds = 0
+        self._send(frames.FailedHookStarted(self._ticket, timeout))
         return self
 
     def __enter__(self) -> None:
-        self._armed = True
+        job_timer.pause_function.set(self._timer_paused)
+        self._is_in_app_code = True
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if self.in_fork:
-            _end_fork(error)
+        if self.is_in_jobs_fork:
+            _exit_fork(error)
         with self._lock:
-            self._armed = False
-        if self._error and not (self._cancelled_cleanly and self._stage_is_run):
-            # Its threads and processes may live on, so the outcome waits until we are killed.
+            self._is_in_app_code = False
+            self._has_succeeded = not (kind or self._raised_in_job or self._is_in_failed_hook)
+        if self._raised_in_job and (self._is_in_failed_hook or not self._was_cancelled_cleanly):
+            # The job's threads and subprocesses may live on, so it is not settled before the kill.
             raise Abandoned("" if error is None else format_traceback(error))
-        if kind or self._has_features:  # storing the outcome takes time that is not the job's
-            self._tell("ran", self.ticket)
+        # After a success the next frame follows at once, so only `interrupt` sends this one.
+        if kind:
+            self._send(frames.RunEnded(self._ticket, succeeded=False))
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self._raised_in_job is not None and not self._was_cancelled_cleanly
 
     def wait_for(self, awaitable: Awaitable[object]) -> None:
-        from sqsjobs._util.event_loop import Call
+        # asyncio is slow to import, and an app without async jobs never needs it.
+        from sqsjobs._util.event_loop import LoopCall
 
         with self._lock:
-            call = self._call = Call(awaitable)
+            call = self._loop_call = LoopCall(awaitable)
         try:
             call.wait()
         except BaseException as error:
-            if not self._error:
+            if not self._raised_in_job:
                 raise
-            self._error.__cause__ = error  # it shows where the job was waiting
+            self._raised_in_job.__cause__ = error  # It shows where the job was waiting.
         finally:
-            self._call = None
-        if self._error:
-            timed_out = isinstance(self._error, JobTimeout)
-            self._cancelled_cleanly = timed_out and not call.lives_on and not _has_children()
-            raise self._error
+            self._loop_call = None
+        if self._raised_in_job:
+            is_timeout = isinstance(self._raised_in_job, JobTimeout)
+            self._was_cancelled_cleanly = is_timeout and not self._may_have_left_work(call)
+            raise self._raised_in_job
 
-    def saved(self, checkpoint: tuple[float, Any]) -> None:
-        self._tell("saved", self.ticket, checkpoint)
+    def keep(self, state: RunState) -> None:
+        self._send(frames.StateChanged(self._ticket, state))
 
-    def settled(self, event: JobSettled) -> None:
-        self.report = event.job, OUTCOMES[type(event)], event.seconds, event.waited
+    def report(self, report: Report) -> None:
+        self.last_report = report
 
-    def interrupt(self, timeout: str | None) -> None:
-        """Called from another thread. An answer shows that no neighbour has frozen the process."""
+    def interrupt(self, order: frames.Interrupt) -> None:
+        """Raise an error inside the job, unless it has ended or is owed more time."""
         with self._lock:
-            if self._armed is False and not self._error:
-                self._tell("ran", self.ticket)  # in time: what is slow now is a listener or the log
-            if not self._armed or self._error:
+            if self._has_succeeded:  # What is slow now is the log, and not the job.
+                self._send(frames.RunEnded(self._ticket, succeeded=True))
+            if not self._is_in_app_code or self._raised_in_job:
                 return
-            self._error = JobTimeout(timeout) if timeout else Interrupted()
-            if self._call:
-                self._call.cancel(then=lambda: self._tell("heard", self.ticket))
+            if order.timeout_text and order.may_extend and self._extend_timer(at_least=0.001):
                 return
-            self._tell("heard", self.ticket)
-            if self is Slot.on_main_thread:
-                signal.pthread_kill(self._thread, INTERRUPT)  # this also ends a sleep or a read
+            error = JobTimeout(order.timeout_text) if order.timeout_text else Interrupted()
+            self._raised_in_job = error
+            delivered = frames.InterruptDelivered(self._ticket)
+            if self._loop_call:
+                # The answer comes from the loop, so there is none if another job is blocking it.
+                self._loop_call.cancel(then=lambda: self._send(delivered))
+                return
+            self._send(delivered)
+            if self is RunHandle.on_main_thread:
+                # A signal also ends a sleep or a read, but only the main thread can handle one.
+                signal.pthread_kill(self._thread_id, INTERRUPT_SIGNAL)
             else:
-                _raise_in_thread(self._thread, type(self._error))
+                _raise_in_thread(self._thread_id, type(error))
 
     @staticmethod
-    def handle_signal(number: int, frame: object) -> None:
-        if (slot := Slot.on_main_thread) and slot._armed and slot._error:
-            raise slot._error
+    def on_interrupt_signal(number: int, frame: object) -> None:
+        """Raise the pending error in the job on the main thread."""
+        handle = RunHandle.on_main_thread
+        if handle and handle._is_in_app_code and handle._raised_in_job:
+            raise handle._raised_in_job
+
+    @contextmanager
+    def _timer_paused(self) -> Iterator[None]:
+        with self._lock:
+            if not self._open_pauses:
+                self._paused_since = time.monotonic()
+            self._open_pauses += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._open_pauses -= 1
+                if not self._open_pauses:
+                    self._paused_seconds += time.monotonic() - self._paused_since
+                    # Short pauses are reported only when the timeout comes, to save frames.
+                    self._extend_timer(at_least=0.25)
+
+    def _extend_timer(self, at_least: float) -> bool:
+        """Tell the parent of the paused time that it does not know of, if there is that much."""
+        paused = self._paused_seconds
+        if self._open_pauses:
+            paused += time.monotonic() - self._paused_since
+        owed = min(paused, MAX_TIMER_EXTENSION_S) - self._granted_seconds
+        if owed < at_least or not self._is_in_app_code or self._raised_in_job:
+            return False
+        self._granted_seconds += owed
+        self._send(frames.TimerExtended(self._ticket, owed))
+        return True
+
+    def _may_have_left_work(self, call: LoopCall) -> bool:
+        import psutil  # This is slow to import, and is needed only after a timeout.
+
+        # Nothing says which job a thread works for, so any that the app has started counts.
+        new_threads = set(threading.enumerate()) - self.threads_at_start
+        has_app_threads = any(not thread.name.startswith("sqsjobs") for thread in new_threads)
+        return call.has_work_left or has_app_threads or bool(psutil.Process().children())
 
 
-def _end_fork(error: BaseException | None) -> NoReturn:
-    """Exit as a script would. The job's outcome is for the process that forked this one to tell."""
+def _exit_fork(error: BaseException | None) -> NoReturn:
+    """Exit as a script would. Only the process that made the fork may settle the job."""
     code = error.code if isinstance(error, SystemExit) else error
     try:
         if not isinstance(code, int | None):
@@ -126,13 +213,7 @@ def _end_fork(error: BaseException | None) -> NoReturn:
         os._exit(code if isinstance(code, int) else 0)
 
 
-def _raise_in_thread(thread: int, kind: type[BaseException]) -> None:
-    import ctypes
+def _raise_in_thread(thread_id: int, kind: type[BaseException]) -> None:
+    import ctypes  # This is slow to import, and is needed only after a timeout.
 
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(kind))
-
-
-def _has_children() -> bool:
-    import psutil
-
-    return bool(psutil.Process().children())
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(kind))

@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 
 from sqsjobs._util import clock
 from sqsjobs.core.definition import registry
-from sqsjobs.core.dispatch.send import Routing
+from sqsjobs.core.dispatch.prepared import Routing
 from sqsjobs.core.job import Job
 from sqsjobs.errors import DefinitionError
 from sqsjobs.workflows.identity import as_written, derive

@@ -16,6 +16,8 @@ from sqsjobs._util import clock
 from sqsjobs._util.logs import log
 from sqsjobs.connections.base import DAY
 from sqsjobs.core.dispatch import send
+from sqsjobs.core.dispatch.prepare import prepare
+from sqsjobs.core.dispatch.prepared import Receipt
 from sqsjobs.errors import SqsJobsError, StoreMissing
 from sqsjobs.scheduler.table import Entry, entries
 from sqsjobs.workflows.identity import derive
@@ -28,7 +30,7 @@ CATCH_UP = DAY
 class Tick(NamedTuple):
     entry: Entry
     at: datetime | None = None
-    receipt: send.Receipt | None = None
+    receipt: Receipt | None = None
     error: Exception | None = None  # set: it is tried again at the next run
 
 
@@ -80,8 +82,11 @@ def _run(entry: Entry) -> Iterator[Tick]:
         for at in _due(entry, through, now):
             id = derive(entry.id, at.timestamp())
             once = {"chain": {"scheduled": True}}  # a chain's step runs once, however often sent
-            prepared = send.prepare(entry.job, id=id, uses=once, **entry.routing)
-            receipt = send.Receipt(id, send.send_now(prepared))
+            prepared = prepare(entry.job, entry.routing, id=id)
+            prepared.envelope = prepared.envelope.replace(
+                uses=once | (prepared.envelope.uses or {})
+            )
+            receipt = Receipt(id, send.send_now(prepared))
             through = at.timestamp()
             yield Tick(entry, at, receipt)
     finally:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from sqsjobs import events, settings
-from sqsjobs.core.execute import context
+from sqsjobs.core.execute.delivery import current_delivery
 
 FLUSH_SECONDS = 2
 
@@ -43,9 +43,9 @@ def _name_jobs_on_log_records() -> None:
 
     def with_job(*arguments: Any, **named: Any) -> logging.LogRecord:
         record = make_record(*arguments, **named)
-        if job := context.running.get(None):
-            record.__dict__.setdefault("job_id", job.id)
-            record.__dict__.setdefault("job_name", job.delivery.envelope.job)
+        if delivery := current_delivery.get(None):
+            record.__dict__.setdefault("job_id", delivery.envelope.id)
+            record.__dict__.setdefault("job_name", delivery.envelope.job)
         return record
 
     logging.Logger.makeRecord = with_job  # type: ignore[method-assign]

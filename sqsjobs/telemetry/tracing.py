@@ -5,7 +5,7 @@ The context rides in the envelope's `trace` key, which a worker without OpenTele
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
@@ -20,9 +20,9 @@ from sqsjobs.core.extensions import Extension
 from sqsjobs.core.message.envelope import Envelope
 
 if TYPE_CHECKING:
-    from sqsjobs.core.dispatch.send import PreparedJob
-    from sqsjobs.core.execute.decide import Done, Failed
-    from sqsjobs.core.execute.decode import Delivery
+    from sqsjobs.core.dispatch.prepared import PreparedJob
+    from sqsjobs.core.execute.delivery import Delivery
+    from sqsjobs.core.execute.outcomes import Outcome
 
 _SQS = {"messaging.system": "aws_sqs", "messaging.system.name": "aws.sqs"}  # the old name and new
 _OTHER = dict.fromkeys(_SQS, "sqsjobs")
@@ -34,12 +34,11 @@ class Tracing(Extension):
         self._tracer = trace.get_tracer("sqsjobs")
         self._sending: dict[int, Span] = {}
 
-    def defer(self, prepared: PreparedJob, send: Callable[[], object]) -> bool:
+    def on_prepare(self, prepared: PreparedJob) -> None:
         # After a commit, or from the outbox, the caller's span is no longer the current one.
         prepared.envelope = _carrying(prepared.envelope, context.get_current())
-        return False
 
-    def before_send(self, prepared: PreparedJob) -> bool:
+    def before_send(self, prepared: PreparedJob, earlier: PreparedJob | None) -> bool:
         parent = _carried(prepared.envelope, context.get_current())
         about = _about("send", prepared.envelope, prepared.queue, prepared.connection)
         name = f"send {short_name(prepared.queue)}"
@@ -59,7 +58,7 @@ class Tracing(Extension):
     def around_failed(self, delivery: Delivery) -> AbstractContextManager[object]:
         return self._span("failed", delivery)
 
-    def at_end(self, delivery: Delivery, outcome: Done | Failed) -> None:
+    def on_outcome(self, delivery: Delivery, outcome: Outcome) -> None:
         # After a timeout or a crash, the run and its span were in another process.
         if not context.get_value(_HAS_RUN):
             context.attach(_carried(delivery.envelope, Context()))

@@ -13,7 +13,7 @@ from unittest.mock import patch
 from sqsjobs import settings
 from sqsjobs._util import clock
 from sqsjobs.connections.sqs import SqsConnection
-from sqsjobs.core.definition import registry
+from sqsjobs.core.definition import discovery
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.operations.queues import provision
 from sqsjobs.testing.fakes import FakeJobs, watching
@@ -38,7 +38,7 @@ def mocked_aws() -> Iterator[FakeJobs]:
     harmless = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
     with patch.dict(os.environ, harmless | DUMMY_ENVIRONMENT, clear=True), moto.mock_aws():
         try:
-            registry.load_app()
+            discovery.load_app()
             settings.configure(connection="sqs", store="", endpoint_url="")
             with watching(SqsConnection()) as jobs, _moto_follows_our_clock():
                 list(provision())

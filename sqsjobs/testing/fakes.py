@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TypeVar, overload
+from typing import TypeVar, cast, overload
 
 from sqsjobs import connections, dev_server, events, stores
 from sqsjobs._util import clock, durations
 from sqsjobs._util.durations import Duration
 from sqsjobs._util.queue_reference import queue_reference
 from sqsjobs.connections.base import Connection, Message, Refusals, SendEntry, short_name
+from sqsjobs.connections.batch_calls import send_one
 from sqsjobs.connections.memory import MemoryConnection
 from sqsjobs.core.definition import registry
+from sqsjobs.core.definition.base import JobBase
 from sqsjobs.core.dispatch import send
 from sqsjobs.core.execute.process import process
 from sqsjobs.core.execute.runtime_hooks import RuntimeHooks
@@ -95,13 +97,7 @@ class FakeJobs:
         for _ in range(MAX_DELIVERIES):
             if not (message := self._next([queue] if queue else list(self._queues))):
                 return
-            hide_for, trouble = process(message, self.connection, RuntimeHooks())
-            if trouble:
-                raise SqsJobsError(trouble)
-            if hide_for is None:
-                self.connection.delete(message.queue, [message.handle])
-            else:
-                self.connection.hide(message.queue, [(message.handle, hide_for)])
+            deliver(message, self.connection)
             if raise_failures and len(self.failures) > known:
                 raise self.failures[known].error
         raise AssertionError(f"Jobs kept coming after {MAX_DELIVERIES:,} deliveries.")
@@ -113,7 +109,7 @@ class FakeJobs:
         for one in self.dispatches:
             if one.job == job or (isinstance(job, type) and isinstance(one.job, job)):
                 queue, envelope = self._sent[one.id]
-                send.post(self.connection, queue, envelope)
+                send.send_envelope(self.connection, queue, envelope)
 
     def __repr__(self) -> str:
         lines = [
@@ -130,8 +126,8 @@ class FakeJobs:
                 return message
         return None
 
-    def _build(self, cls: type[Job], envelope: Envelope) -> Job:
-        return codec.decode(cls, packing.unpack(envelope, self.connection))
+    def _build(self, cls: type[JobBase], envelope: Envelope) -> Job:
+        return cast(Job, codec.decode(cls, packing.unpack(envelope, self.connection)))
 
     def _recording(
         self, send: Callable[[str, Sequence[SendEntry]], Refusals]
@@ -173,6 +169,23 @@ def fake() -> Iterator[FakeJobs]:
             yield jobs
     finally:
         stores.stand_in = before
+
+
+def deliver(message: Message, connection: Connection) -> None:
+    """Take a message through the core on this thread, and carry out its settlement at once.
+
+    Raises:
+        SqsJobsError: The job's outcome could not be stored.
+    """
+    settlement = process(message, connection, RuntimeHooks())
+    if settlement.send:
+        send_one(connection, settlement.send.queue, settlement.send.entry())
+    if settlement.hide_for is None:
+        connection.delete(message.queue, [message.handle])
+    else:
+        connection.hide(message.queue, [(message.handle, settlement.hide_for)])
+    if settlement.error:
+        raise SqsJobsError(settlement.error)
 
 
 def _class_of(job: Job | type[Job]) -> type[Job]:

@@ -13,6 +13,7 @@ from sqsjobs._util import clock
 from sqsjobs.connections.base import BATCH, Message, full_name
 from sqsjobs.connections.sqs import SqsConnection
 from sqsjobs.core.dispatch import send
+from sqsjobs.core.dispatch.prepare import prepare
 from sqsjobs.core.job import Job
 
 Event = dict[str, list[dict[str, Any]]]
@@ -33,10 +34,10 @@ def lambda_event(
     records, now = [], clock.now()
     for item in items:
         if isinstance(item, Job):
-            prepared = send.prepare(item, queue=queue, delay=0)
+            prepared = prepare(item, {"queue": queue, "delay": 0})
             source, (body, _, group, _) = (
                 prepared.queue,
-                send.outgoing(prepared.queue, prepared.envelope),
+                send.entry_for(prepared.queue, prepared.envelope),
             )
         else:
             source, group = queue or settings.current().queue, None

@@ -1,4 +1,4 @@
-"""What a worker does beside running jobs. None of it may stop the jobs."""
+"""What a worker does beside running jobs. None of it may hold up the jobs, or the worker's exit."""
 
 import asyncio
 import threading
@@ -13,19 +13,20 @@ from sqsjobs.errors import SqsJobsError, Unavailable
 from sqsjobs.failed.upkeep import sweep_if_due
 from sqsjobs.maintenance import tasks
 from sqsjobs.operations import controls
+from sqsjobs.scheduler import Scheduler
 from sqsjobs.worker.supervisor import Supervisor
 
-T = TypeVar("T")
+Result = TypeVar("Result")
 
-FIRST_READ = 3  # how long polling waits to learn what is paused
-NO_STORE_PAUSE = 300
+FIRST_READ_TIMEOUT_S = 3  # How long the first polls wait to learn which queues are paused.
+NO_STORE_PAUSE_S = 300
 SWEEP_CHECK = 3601
-TASK_GRACE_SECONDS = 5
+TASK_GRACE_S = 5
 
 
-async def in_thread(work: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but a call that hangs does not hold up the worker's exit."""
-    result: Future[T] = Future()
+async def in_daemon_thread(work: Callable[[], Result]) -> Result:
+    """Do as `asyncio.to_thread`, except that a call which hangs does not keep the process alive."""
+    result: Future[Result] = Future()
     result.set_running_or_notify_cancel()
 
     def run() -> None:
@@ -38,35 +39,40 @@ async def in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(result)
 
 
-async def obey_controls(worker: Supervisor) -> None:
-    """Follow `sqsjobs pause`, `resume` and `restart`."""
-    sources, restart_after = worker.intake.sources.values(), clock.now()
-    for source in sources:
-        source.retry_at = worker.ticked_at + FIRST_READ
-    first = True
+async def follow_controls(worker: Supervisor) -> None:
+    """Act on `sqsjobs pause`, `resume` and `restart`."""
+    queues = worker.poller.queues.values()
+    for queue in queues:
+        queue.no_polls_before = worker.now() + FIRST_READ_TIMEOUT_S
+    started_at = clock.now()
+    found, pause = await _read_controls(worker)
+    # A restart counts only if it is later than the one on record now. That compares two times from
+    # operators' clocks, so this host's clock need not agree with theirs.
+    last_restart_at = found.restarted_at if found else started_at
+    for queue in queues:
+        queue.no_polls_before = 0
     while True:
-        pause: float = controls.READ_EVERY
-        try:
-            found = await in_thread(controls.read)
-        except Unavailable:
-            pass
-        except SqsJobsError:  # no store, or no right to it
-            pause = NO_STORE_PAUSE
-        else:
-            for source in sources:
-                paused = full_name(source.queue) in found.paused
-                if paused != source.paused:
-                    log.info("The queue %s is %s.", source.queue, "paused" if paused else "resumed")
-                source.paused = paused
-            if first:  # from here on only the operator's clock matters
-                restart_after = found.restarted_at
-            elif found.restarted_at > restart_after:
-                worker.stop("a restart was asked for")
-        for source in sources if first else ():
-            source.retry_at = 0
-        first = False
         worker.wake()
         await asyncio.sleep(pause)
+        found, pause = await _read_controls(worker)
+        if found and found.restarted_at > last_restart_at:
+            worker.stop("a restart was asked for")
+
+
+async def _read_controls(worker: Supervisor) -> tuple[controls.Controls | None, float]:
+    """Apply the pauses. Return the controls, if they could be read, and when to read again."""
+    try:
+        found = await in_daemon_thread(controls.read)
+    except Unavailable:
+        return None, controls.READ_EVERY
+    except SqsJobsError:  # There is no store, or this role may not read it.
+        return None, NO_STORE_PAUSE_S
+    for queue in worker.poller.queues.values():
+        is_paused = full_name(queue.name) in found.paused
+        if is_paused != queue.is_paused:
+            log.info("The queue %s is %s.", queue.name, "paused" if is_paused else "resumed")
+        queue.is_paused = is_paused
+    return found, controls.READ_EVERY
 
 
 async def repeat_task(task: tasks.Task, worker: Supervisor) -> None:
@@ -74,16 +80,16 @@ async def repeat_task(task: tasks.Task, worker: Supervisor) -> None:
     exiting = threading.Event()
 
     def run() -> None:
-        tasks.run_once(task, lambda: worker.signalled or exiting.is_set())
+        tasks.run_once(task, lambda: worker.was_signalled or exiting.is_set())
 
     while not worker.stopping:
-        running = asyncio.create_task(in_thread(run))
+        running = asyncio.create_task(in_daemon_thread(run))
         try:
             await asyncio.shield(running)
         except asyncio.CancelledError:
             # The task may finish the step that it is in, but one that hangs must not keep us.
             exiting.set()
-            await asyncio.wait([running], timeout=TASK_GRACE_SECONDS)
+            await asyncio.wait([running], timeout=TASK_GRACE_S)
             raise
         await asyncio.sleep(task.every_seconds)
 
@@ -91,8 +97,17 @@ async def repeat_task(task: tasks.Task, worker: Supervisor) -> None:
 async def sweep_failed_jobs(worker: Supervisor) -> None:
     async def sweep() -> None:
         queues, connection = worker.config.queues, worker.connection
-        await in_thread(lambda: sweep_if_due(queues, connection, lambda: worker.signalled))
+        await in_daemon_thread(
+            lambda: sweep_if_due(queues, connection, lambda: worker.was_signalled)
+        )
 
     while not worker.stopping:
         worker.spawn(sweep())  # a worker that stops by itself lets it finish
         await asyncio.sleep(SWEEP_CHECK)
+
+
+async def run_schedule(worker: Supervisor) -> None:
+    scheduler = Scheduler()
+    while not worker.stopping:
+        await in_daemon_thread(scheduler.poll)
+        await asyncio.sleep(scheduler.PAUSE)

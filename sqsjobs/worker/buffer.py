@@ -1,74 +1,65 @@
-"""Messages that are held but not yet in a runner, in the order in which they should start."""
+"""The jobs that the worker holds, but that are not in a process yet."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 
-from sqsjobs.runner.task import Task
+from sqsjobs.connections.fifo_order import FifoOrder
+from sqsjobs.runner.held_job import HeldJob
 
 
 class Buffer:
+    """Keeps jobs in the order in which they should start.
+
+    A FIFO job stays in `fifo_order` from its arrival until its delete is confirmed. It is offered
+    to the pool only when it is first in its group.
+    """
+
     def __init__(self, queues: Iterable[str]) -> None:
-        self.urgent: deque[Task] = deque()  # to be settled after a kill, or tried alone
-        self._ready: dict[str, deque[Task]] = {queue: deque() for queue in queues}
-        self._lines: dict[Hashable, deque[Task]] = {}  # FIFO groups; only the first has its turn
-        self.ready = 0
-        self.in_line = 0
+        self.to_settle: deque[HeldJob] = deque()  # These have run, and need only a moment.
+        self.to_run_alone: deque[HeldJob] = deque()
+        self.ready = 0  # The number of ordinary jobs, which `take` gives.
+        self.fifo_order = FifoOrder[HeldJob]()
+        self._by_queue: dict[str, deque[HeldJob]] = {queue: deque() for queue in queues}
 
-    def add(self, task: Task) -> None:
-        if task.line:
-            line = self._lines.setdefault(task.line, deque())
-            line.append(task)
-            self.in_line += 1
-            if len(line) > 1:
-                return
-        self._offer(task)
+    @property
+    def has_jobs(self) -> bool:
+        """Whether any job is waiting for a process."""
+        return bool(self.ready or self.to_settle or self.to_run_alone)
 
-    def has_turn(self, task: Task) -> bool:
-        """Before it is added: whether none of its FIFO group is ahead of it."""
-        return task.line not in self._lines
+    def add(self, job: HeldJob) -> None:
+        """Take in a job that has just been received."""
+        if self.fifo_order.add(job.fifo_group, job):
+            self._place_for(job).append(job)
 
-    def put_back(self, task: Task) -> None:
-        self._offer(task, first=True)
+    def put_back(self, job: HeldJob) -> None:
+        """Take in a job that has come back from a process. It goes first."""
+        self._place_for(job).appendleft(job)
 
-    def take(self) -> Task:
+    def take(self) -> HeldJob:
+        """Remove and return the next ordinary job, from the earliest queue that has one."""
         self.ready -= 1
-        return next(filter(None, self._ready.values())).popleft()
+        return next(filter(None, self._by_queue.values())).popleft()
 
-    def remove(self, unwanted: Callable[[Task], bool]) -> list[Task]:
-        removed: list[Task] = []
-        for queue, tasks in self._ready.items():
-            self._ready[queue] = deque()
-            for task in tasks:
-                (removed if unwanted(task) else self._ready[queue]).append(task)
-        self.ready -= len(removed)
+    def remove(self, is_unwanted: Callable[[HeldJob], bool]) -> list[HeldJob]:
+        """Remove and return the unwanted jobs, of those that are waiting for a process."""
+        removed: list[HeldJob] = []
+        for jobs in filter(None, (*self._by_queue.values(), self.to_settle, self.to_run_alone)):
+            for _ in range(len(jobs)):
+                job = jobs.popleft()
+                (removed if is_unwanted(job) else jobs).append(job)
+        self.ready = sum(map(len, self._by_queue.values()))
         return removed
 
-    def advance(self, task: Task) -> None:
-        """The first of a FIFO group is deleted, so it is the next one's turn."""
-        if (line := self._lines.get(task.line)) and line[0] is task:
-            line.popleft()
-            self.in_line -= 1
-            if line:
-                self._offer(line[0])
-            else:
-                del self._lines[task.line]
+    def finish_fifo_job(self, job: HeldJob) -> None:
+        """Note that a FIFO job's message is deleted, so that the next of its group may start."""
+        next_job = self.fifo_order.finish(job.fifo_group, job)
+        if next_job:
+            self._place_for(next_job).append(next_job)
 
-    def cut(self, task: Task) -> list[Task]:
-        """Take it out of its FIFO group, and return those behind it, which cannot run either."""
-        line = self._lines.get(task.line)
-        if not line or task not in line:
-            return []
-        behind = []
-        while (last := line.pop()) is not task:
-            behind.append(last)
-        if not line:
-            del self._lines[task.line]
-        self.in_line -= len(behind) + 1
-        return behind
-
-    def _offer(self, task: Task, first: bool = False) -> None:
-        if task.alone or task.verdict:
-            return self.urgent.append(task)
-        tasks = self._ready[task.message.queue]
-        tasks.appendleft(task) if first else tasks.append(task)
+    def _place_for(self, job: HeldJob) -> deque[HeldJob]:
+        if job.must_run_alone and not job.charge:
+            return self.to_run_alone
+        if job.has_run:
+            return self.to_settle
         self.ready += 1
+        return self._by_queue[job.message.queue]

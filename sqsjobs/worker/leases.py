@@ -1,142 +1,106 @@
-"""Every message that the worker holds: renewed until it is deleted or given back, in batches."""
+"""Keeping every message that the worker holds hidden from other workers.
+
+A lease is the message's visibility timeout. Once any lease is a third over, all that are more than
+a sixth over are renewed together, so that renewals share requests.
+"""
 
 import asyncio
-import time
 from collections import defaultdict
-from collections.abc import Awaitable, Coroutine
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Awaitable, Callable
 
 from sqsjobs._util.logs import log
 from sqsjobs.connections.async_connection import AsyncConnection
 from sqsjobs.connections.base import BATCH, Refusals
 from sqsjobs.errors import AccessDenied, QueueNotFound, ServiceError, SqsJobsError, Unavailable
-from sqsjobs.runner.task import Task
-
-LINGER = 0.1  # how long a delete waits for others to share its request
-
-
-class Holder(Protocol):
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None: ...
-    def abort(self, error: SqsJobsError) -> None: ...
-    def lease_lost(self, task: Task) -> None: ...
-    def lease_ended(self, task: Task, deleted: bool) -> None:
-        """Only for FIFO, whose next job waits for this."""
-
-
-class _Ending(NamedTuple):
-    task: Task
-    hide_for: int | None
-    give_up_at: float
+from sqsjobs.runner.held_job import HeldJob
+from sqsjobs.worker.coordinator import Coordinator
 
 
 class Leases:
-    def __init__(self, feed: AsyncConnection, seconds: int, holder: Holder) -> None:
-        self._feed, self._seconds, self._holder = feed, seconds, holder
-        self._expiry: dict[Task, float] = {}
-        self._renewals: dict[Task, asyncio.Event] = {}
-        self._deletes: defaultdict[str, list[_Ending]] = defaultdict(list)
-        self._hides: defaultdict[str, list[_Ending]] = defaultdict(list)
-        self._flush_at = self._scan_at = 0.0
-        self.ending = 0  # deletes and hand-backs that are not confirmed yet
+    """Renews leases, and calls `on_lost` for a job whose lease cannot be kept."""
 
-    def hold(self, tasks: list[Task]) -> None:
-        self._expiry.update(dict.fromkeys(tasks, time.monotonic() + self._seconds))
+    def __init__(
+        self,
+        connection: AsyncConnection,
+        seconds: int,
+        coordinator: Coordinator,
+        on_lost: Callable[[HeldJob], None],
+    ) -> None:
+        self.seconds = seconds
+        self._connection = connection
+        self._coordinator = coordinator
+        self._on_lost = on_lost
+        self._expires_at: dict[HeldJob, float] = {}
+        self._renewals_in_flight: dict[HeldJob, asyncio.Event] = {}
+        self._next_check_at = 0.0
 
-    def holds(self, task: Task) -> bool:
-        return task in self._expiry
+    def hold(self, jobs: list[HeldJob]) -> None:
+        """Start renewing the leases of jobs that have just been received."""
+        self._expires_at.update(dict.fromkeys(jobs, self._coordinator.now() + self.seconds))
 
-    def end(self, task: Task, hide_for: int | None) -> None:
-        """Stop renewing. Delete the message, or leave it hidden for so many seconds."""
-        expiry = self._expiry.pop(task, 0)
-        if hide_for is None:  # worth trying even if the lease has lapsed
-            ending = _Ending(task, None, time.monotonic() + 2 * self._seconds)
-            self._deletes[task.message.queue].append(ending)
-        elif expiry:
-            self._hides[task.message.queue].append(_Ending(task, hide_for, expiry))
-        else:
+    def holds(self, job: HeldJob) -> bool:
+        """Whether the job's lease is still being renewed."""
+        return job in self._expires_at
+
+    def release(self, job: HeldJob) -> float | None:
+        """Stop renewing. Return when the lease expires, or None if it was lost already."""
+        return self._expires_at.pop(job, None)
+
+    async def wait_for_renewal(self, job: HeldJob) -> None:
+        """Wait until no renewal of this job's lease is on its way."""
+        renewal = self._renewals_in_flight.get(job)
+        if renewal:
+            await renewal.wait()
+
+    def renew(self) -> None:
+        """Start the renewals that are due. Call this often."""
+        now = self._coordinator.now()
+        if now < self._next_check_at:
             return
-        self.ending += 1
-        if task.line or hide_for is not None:
-            self._flush_at = 0
-
-    def flush(self, now: float) -> None:
-        """Send the full batches, and the rest once they have lingered."""
-        everything = now >= self._flush_at
-        for waiting in (self._deletes, self._hides):
-            for queue, endings in waiting.items():
-                while len(endings) >= BATCH or (endings and everything):
-                    self._holder.spawn(self._finish(queue, endings[:BATCH]))
-                    del endings[:BATCH]
-                    self._flush_at = now + LINGER
-
-    def renew(self, now: float) -> None:
-        if now < self._scan_at:
+        self._next_check_at = now + min(self.seconds / 20, 1)
+        share_left = {job: (end - now) / self.seconds for job, end in self._expires_at.items()}
+        if min(share_left.values(), default=1) > 2 / 3:
             return
-        self._scan_at = now + min(self._seconds / 20, 1)
-        left = {task: expiry - now for task, expiry in self._expiry.items()}
-        if min(left.values(), default=self._seconds) > self._seconds * 2 / 3:
-            return
-        due: defaultdict[str, list[Task]] = defaultdict(list)
-        for task, seconds in left.items():
-            if seconds < self._seconds / 10:  # so that the job is stopped before it is seen again
-                self._lose(task, "it could not be renewed in time")
-            elif seconds < self._seconds * 5 / 6 and task not in self._renewals:
-                due[task.message.queue].append(task)
-        for queue, tasks in due.items():
-            for start in range(0, len(tasks), BATCH):
-                batch = tasks[start : start + BATCH]
-                self._renewals.update(dict.fromkeys(batch, asyncio.Event()))
-                self._holder.spawn(self._renew(queue, batch))
+        due: defaultdict[str, list[HeldJob]] = defaultdict(list)
+        for job, share in share_left.items():
+            if share < 1 / 10:  # What is left is for stopping the job before others can see it.
+                self._lose(job, "it could not be renewed in time")
+            elif share < 5 / 6 and job not in self._renewals_in_flight:
+                due[job.message.queue].append(job)
+        for queue, jobs in due.items():
+            for start in range(0, len(jobs), BATCH):
+                batch = jobs[start : start + BATCH]
+                self._renewals_in_flight.update(dict.fromkeys(batch, asyncio.Event()))
+                self._coordinator.spawn(self._renew_batch(queue, batch))
 
-    async def _renew(self, queue: str, tasks: list[Task]) -> None:
-        expiry = time.monotonic() + self._seconds
-        entries = [(task.message.handle, self._seconds) for task in tasks]
-        refused = await self._attempt(self._feed.hide(queue, entries), len(tasks))
-        for index, task in enumerate(tasks):
-            self._renewals.pop(task).set()
+    async def _renew_batch(self, queue: str, jobs: list[HeldJob]) -> None:
+        expires_at = self._coordinator.now() + self.seconds
+        entries = [(job.message.handle, self.seconds) for job in jobs]
+        refused = await refusals_of(self._connection.hide(queue, entries), len(jobs))
+        for index, job in enumerate(jobs):
+            self._renewals_in_flight.pop(job).set()
             error = refused.get(index)
-            if not error and task in self._expiry:
-                self._expiry[task] = expiry
-            elif type(error) is ServiceError:
-                self._lose(task, str(error))
+            if not error:
+                if job in self._expires_at:
+                    self._expires_at[job] = expires_at
+            elif isinstance(error, AccessDenied | QueueNotFound):
+                self._coordinator.abort(error)  # Going on would only run jobs twice.
+            elif not isinstance(error, Unavailable):
+                self._lose(job, str(error))
 
-    async def _finish(self, queue: str, endings: list[_Ending]) -> None:
-        pause = 0.05
-        while endings:
-            refused = await self._attempt(self._request(queue, endings), len(endings))
-            again = []
-            for index, ending in enumerate(endings):
-                task, error = ending.task, refused.get(index)
-                if isinstance(error, Unavailable) and time.monotonic() < ending.give_up_at:
-                    again.append(ending)
-                    continue
-                self.ending -= 1
-                if error and ending.hide_for is None:
-                    log.warning("Message %s may be delivered again. %s", task.message.id, error)
-                if task.line:
-                    self._holder.lease_ended(task, ending.hide_for is None and not error)
-            if endings := again:
-                await asyncio.sleep(pause := min(pause * 2, 2))
+    def _lose(self, job: HeldJob, reason: str) -> None:
+        if self.release(job):
+            log.warning("The lease on message %s is lost: %s", job.message.id, reason)
+            self._on_lost(job)
 
-    async def _request(self, queue: str, endings: list[_Ending]) -> Refusals:
-        if endings[0].hide_for is None:
-            return await self._feed.delete(queue, [each.task.message.handle for each in endings])
-        for ending in endings:  # a renewal that landed later would overwrite this
-            if renewal := self._renewals.get(ending.task):
-                await renewal.wait()
-        entries = [(each.task.message.handle, each.hide_for or 0) for each in endings]
-        return await self._feed.hide(queue, entries)
 
-    async def _attempt(self, call: Awaitable[Refusals], count: int) -> Refusals:
-        try:
-            return await call
-        except (AccessDenied, QueueNotFound) as error:
-            self._holder.abort(error)  # going on would only run jobs twice
-            return dict.fromkeys(range(count), error)
-        except SqsJobsError as error:
-            return dict.fromkeys(range(count), Unavailable(str(error)))
-
-    def _lose(self, task: Task, reason: str) -> None:
-        if self._expiry.pop(task, None):
-            log.warning("The lease on message %s is lost: %s", task.message.id, reason)
-            self._holder.lease_lost(task)
+async def refusals_of(batch_call: Awaitable[Refusals], entry_count: int) -> Refusals:
+    """Await a batch call. If it fails as a whole, return that error for each of its entries."""
+    error: ServiceError
+    try:
+        return await batch_call
+    except (AccessDenied, QueueNotFound) as permanent:
+        error = permanent
+    except SqsJobsError as other:
+        error = Unavailable(str(other))
+    return dict.fromkeys(range(entry_count), error)

@@ -1,138 +1,199 @@
-"""The polls: one long one on an idle queue, many on a busy one, and earlier queues first."""
+"""Receiving messages: one long poll on an idle queue, many polls at once on a busy one.
 
-import asyncio
-import random
-import time
-from collections.abc import Coroutine
-from dataclasses import dataclass
+Earlier queues come first. A later queue is polled only while every earlier one is drained, so its
+jobs do not use up the room that theirs need. How many messages a poll brings says nothing about
+that, since SQS gives only a few at a time from a shallow queue. Time does. A queue is drained when
+
+- its last polls came back empty, or
+- most of its open polls have been waiting for longer than a round trip takes.
+
+A drained queue always keeps a poll open, and that poll takes no room from the other queues.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 from math import ceil, inf
-from typing import Any, Protocol
 
+from sqsjobs._util.backoff import backoff_pauses
 from sqsjobs._util.logs import log
 from sqsjobs.connections.async_connection import AsyncConnection
 from sqsjobs.connections.base import BATCH, Message, is_fifo, short_name
 from sqsjobs.errors import AccessDenied, QueueNotFound, SqsJobsError
 from sqsjobs.worker.config import Config
+from sqsjobs.worker.coordinator import Coordinator
 
-LONG_WAIT, BRIEF_WAIT = 20, 1
-MAX_POLLS = 32
-DRY_AFTER = 0.15  # a poll that has been open this long is waiting on an empty queue
-LONGEST_PAUSE = 5
+LONG_WAIT_S = 20
+BRIEF_WAIT_S = 1
+# SQS now and then answers a brief poll with nothing although there are messages. So before the
+# worker exits on an empty queue, it asks once more with a longer wait.
+CONFIRMING_WAIT_S = 2
+MAX_POLLS_PER_QUEUE = 32
+LATENCY_MARGIN_S = 0.1
+HUNG_AFTER_S = 180
 
 
-class Receiver(Protocol):
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None: ...
-    def abort(self, error: SqsJobsError) -> None: ...
-    def arrived(self, messages: list[Message]) -> None: ...
-    def wake(self) -> None: ...
+@dataclass(eq=False)
+class _Poll:
+    opened_at: float
+    limit: int
+    wait: int
 
 
 @dataclass
-class Source:
-    queue: str
-    paused: bool = False
-    polls: int = 0
-    has_long_poll: bool = False
-    width: int = 1  # how many polls it deserves
-    asked: int = 0  # messages that its open polls may bring
-    dry_at: float = inf
-    answered_at: float = -inf
-    empty_since: float = -inf  # when the last poll that found nothing began
-    failures: int = 0
-    retry_at: float = 0
-    singly_until: float = 0
+class PolledQueue:
+    """What the poller knows about one queue."""
 
-    def is_dry(self, now: float) -> bool:
-        return self.polls > 0 and now >= self.dry_at
+    name: str
+    is_paused: bool = False
+    no_polls_before: float = 0
+    one_message_at_a_time_until: float = 0
+    open_polls: list[_Poll] = field(default_factory=list)  # The oldest is first.
+    wanted_polls: int = 1
+    empty_replies_in_a_row: int = 0
+    confirmed_empty_at: float = -inf  # When the last longer poll that found nothing was opened.
+    failures: int = 0
+    pauses_after_failure: Iterator[float] | None = None
 
 
 class Poller:
-    def __init__(self, feed: AsyncConnection, config: Config, receiver: Receiver) -> None:
-        self._feed, self._config, self._receiver = feed, config, receiver
-        self._ends_at = time.monotonic() + config.max_time
-        self.sources = {queue: Source(queue) for queue in config.queues}
+    """Keeps as many polls open as there is room for their messages."""
+
+    def __init__(
+        self,
+        connection: AsyncConnection,
+        config: Config,
+        coordinator: Coordinator,
+        on_messages: Callable[[list[Message]], None],
+        *,
+        round_trip: Callable[[], float],
+        known_empty: Collection[str] = (),
+    ) -> None:
+        self.queues = {name: PolledQueue(name) for name in config.queues}
+        for name in known_empty:  # Otherwise each would hold up the later ones for a moment.
+            self.queues[name].empty_replies_in_a_row = 2
+        self._connection = connection
+        self._config = config
+        self._coordinator = coordinator
+        self._on_messages = on_messages
+        self._round_trip = round_trip
+        self._ends_at = coordinator.now() + config.max_time
 
     @property
-    def any_paused(self) -> bool:
-        return any(source.paused for source in self.sources.values())
+    def has_paused_queue(self) -> bool:
+        return any(queue.is_paused for queue in self.queues.values())
 
     @property
-    def failing(self) -> bool:
-        return any(source.failures > 2 for source in self.sources.values())
+    def is_failing(self) -> bool:
+        """Whether some queue's polls keep failing."""
+        return any(queue.failures > 2 for queue in self.queues.values())
 
-    def overdue(self, now: float) -> bool:
+    def has_hung_poll(self) -> bool:
         """Whether a poll has been open for far longer than any timeout allows."""
-        sources = self.sources.values()
-        return any(s.polls and now - max(s.answered_at, s.dry_at) > 180 for s in sources)
+        too_old = self._coordinator.now() - HUNG_AFTER_S
+        polls = (poll for queue in self.queues.values() for poll in queue.open_polls)
+        return any(poll.opened_at < too_old for poll in polls)
 
-    def known_empty(self) -> list[str]:
-        """The queues on which a poll is waiting. On FIFO it may be waiting for a group's turn."""
-        now = time.monotonic()
-        waiting = (s.queue for s in self.sources.values() if s.is_dry(now) and not s.failures)
-        return [queue for queue in waiting if not is_fifo(queue)]
+    def empty_queues(self) -> list[str]:
+        """Return the queues that are surely empty. A FIFO poll may be waiting for a busy group."""
+        now = self._coordinator.now()
+        return [
+            name
+            for name, queue in self.queues.items()
+            if self._polls_are_waiting(queue, now) and not queue.failures and not is_fifo(name)
+        ]
 
-    def found_nothing_since(self, moment: float) -> bool:
-        return all(s.paused or s.empty_since >= moment for s in self.sources.values())
+    def all_empty_since(self, moment: float) -> bool:
+        """Whether polls opened since then have confirmed that no unpaused queue has a job due."""
+        queues = self.queues.values()
+        return all(queue.is_paused or queue.confirmed_empty_at >= moment for queue in queues)
 
-    def refill(self, now: float, room: int, least: int) -> None:
-        """Ask for up to `room` messages, at least `least` at a time."""
-        for source in self.sources.values():
-            if source.paused or now < source.retry_at or source.is_dry(now):
-                continue  # a dry queue's poll takes no room, so it never slows a busy one
-            room -= source.asked
-            while source.polls < source.width and room >= least:
-                limit = 1 if now < source.singly_until else min(room, BATCH)
-                self._open(source, limit, now)
-                room -= limit
-            if not source.is_dry(now):
+    def refill(self, room: int, least: int) -> None:
+        """Open polls for up to `room` messages in all, none of them for fewer than `least`."""
+        now = self._coordinator.now()
+        for queue in self.queues.values():
+            if queue.is_paused or now < queue.no_polls_before:
+                continue
+            room_left = room - sum(poll.limit for poll in queue.open_polls)
+            while len(queue.open_polls) < queue.wanted_polls and room_left >= least:
+                limit = 1 if now < queue.one_message_at_a_time_until else min(room_left, BATCH)
+                self._open_poll(queue, limit, now)
+                room_left -= limit
+            if not self._is_drained(queue, now):
                 return
 
-    def _open(self, source: Source, limit: int, now: float) -> None:
-        if not source.polls and now - source.answered_at > DRY_AFTER:
-            source.dry_at = now + DRY_AFTER
-            # Only a clock tells that a poll is waiting; later queues are polled from then on.
-            asyncio.get_running_loop().call_later(DRY_AFTER, self._receiver.wake)
-        long = not (source.has_long_poll or self._config.brief_polls)
-        wait = ceil(min(LONG_WAIT, max(self._ends_at - now, 1))) if long else BRIEF_WAIT
-        source.polls, source.asked = source.polls + 1, source.asked + limit
-        source.has_long_poll |= long
-        self._receiver.spawn(self._poll(source, limit, wait, long))
+    def _is_drained(self, queue: PolledQueue, now: float) -> bool:
+        return queue.empty_replies_in_a_row >= 2 or self._polls_are_waiting(queue, now)
 
-    async def _poll(self, source: Source, limit: int, wait: int, long: bool) -> None:
-        began, lease = time.monotonic(), self._config.lease
+    def _polls_are_waiting(self, queue: PolledQueue, now: float) -> bool:
+        if not queue.open_polls:
+            return False
+        middle_poll = queue.open_polls[len(queue.open_polls) // 2]
+        return now - middle_poll.opened_at >= self._prompt_reply_time()
+
+    def _prompt_reply_time(self) -> float:
+        """A poll that is open for longer than this found no message when it arrived."""
+        return LATENCY_MARGIN_S + 2 * self._round_trip()
+
+    def _open_poll(self, queue: PolledQueue, limit: int, now: float) -> None:
+        if not queue.open_polls and len(self.queues) > 1:
+            # If this poll is still open by then, the later queues get their turn.
+            self._coordinator.wake(after=self._prompt_reply_time())
+        poll = _Poll(now, limit, self._wait_for_next_poll(queue, now))
+        queue.open_polls.append(poll)
+        self._coordinator.spawn(self._receive(queue, poll))
+
+    def _wait_for_next_poll(self, queue: PolledQueue, now: float) -> int:
+        if self._config.stop_when_empty and queue.empty_replies_in_a_row:
+            return CONFIRMING_WAIT_S
+        # A poll cannot be cancelled, so only one on each queue is long.
+        has_long_poll = any(poll.wait > BRIEF_WAIT_S for poll in queue.open_polls)
+        if self._config.brief_polls or has_long_poll:
+            return BRIEF_WAIT_S
+        return ceil(min(LONG_WAIT_S, max(self._ends_at - now, BRIEF_WAIT_S)))
+
+    async def _receive(self, queue: PolledQueue, poll: _Poll) -> None:
         try:
-            messages = await self._feed.receive(source.queue, limit=limit, wait=wait, lease=lease)
+            messages = await self._connection.receive(
+                queue.name, limit=poll.limit, wait=poll.wait, lease=self._config.lease
+            )
         except (AccessDenied, QueueNotFound) as error:
-            self._receiver.abort(error)
+            self._coordinator.abort(error)
         except SqsJobsError as error:
-            self._back_off(source, error)
+            self._back_off(queue, error)
         else:
-            self._learn(source, len(messages), limit, began)
-            self._receiver.arrived(messages)
+            self._note_reply(queue, poll, len(messages))
+            self._on_messages(messages)
         finally:
-            source.polls, source.asked = source.polls - 1, source.asked - limit
-            source.has_long_poll &= not long
-            self._receiver.wake()
+            queue.open_polls.remove(poll)
+            self._coordinator.wake()
 
-    def _learn(self, source: Source, count: int, limit: int, began: float) -> None:
-        if source.failures > 1:
-            log.info("The queue %s answers again.", short_name(source.queue))
-        source.failures, source.answered_at = 0, time.monotonic()
-        if 2 * count > limit:
-            source.width = min(source.width + 1, MAX_POLLS)
-            source.dry_at = source.answered_at + DRY_AFTER
-        else:
-            source.width, source.dry_at = max(source.width - 1, 1) if count else 1, 0
-        if not count:
-            source.empty_since = max(source.empty_since, began)
+    def _note_reply(self, queue: PolledQueue, poll: _Poll, message_count: int) -> None:
+        if queue.failures > 1:
+            log.info("The queue %s answers again.", short_name(queue.name))
+        queue.failures = 0
+        queue.pauses_after_failure = None
+        if message_count:
+            queue.empty_replies_in_a_row = 0
+            if self._coordinator.now() - poll.opened_at < self._prompt_reply_time():
+                queue.wanted_polls = min(queue.wanted_polls + 1, MAX_POLLS_PER_QUEUE)
+            return
+        is_reliable = poll.wait > BRIEF_WAIT_S
+        queue.empty_replies_in_a_row += 2 if is_reliable else 1
+        # One brief poll that finds nothing may be a false answer on a busy queue.
+        is_empty = queue.empty_replies_in_a_row >= 2
+        queue.wanted_polls = 1 if is_empty else max(queue.wanted_polls - 1, 1)
+        if is_reliable:
+            queue.confirmed_empty_at = max(queue.confirmed_empty_at, poll.opened_at)
 
-    def _back_off(self, source: Source, error: SqsJobsError) -> None:
-        now = time.monotonic()
-        if now < source.retry_at:
-            return  # its sibling polls fail together
-        source.failures, source.width = source.failures + 1, 1
-        pause = min(0.05 * 2 ** min(source.failures, 10), LONGEST_PAUSE) * random.uniform(0.5, 1)
-        source.retry_at, source.answered_at = now + pause, now
-        asyncio.get_running_loop().call_later(pause, self._receiver.wake)
-        if source.failures > 1:  # one is routine: idle connections get closed
+    def _back_off(self, queue: PolledQueue, error: SqsJobsError) -> None:
+        now = self._coordinator.now()
+        if now < queue.no_polls_before:
+            return  # Polls that were open together fail together, and count as one failure.
+        queue.failures += 1
+        queue.wanted_polls = 1
+        queue.pauses_after_failure = queue.pauses_after_failure or backoff_pauses(0.1, 5)
+        pause = next(queue.pauses_after_failure)
+        queue.no_polls_before = now + pause
+        self._coordinator.wake(after=pause)
+        if queue.failures > 1:  # A single failure is routine, as idle connections get closed.
             log.warning("%s Trying again in %.1fs.", error, pause)

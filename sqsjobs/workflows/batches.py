@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Any, Self, TypeVar, Unpack, cast
 from uuid import UUID
 
-from sqsjobs.core.dispatch.send import Routing
-from sqsjobs.core.extensions import off_loop
+from sqsjobs.core.dispatch.prepared import Routing
+from sqsjobs.core.dispatch.transactions import dispatch_in_thread
 from sqsjobs.core.job import Job
 from sqsjobs.errors import DefinitionError, DispatchError, SqsJobsError
 from sqsjobs.workflows import endings, headers, loading, pages
@@ -168,7 +168,7 @@ class Batch:
         key: Callable[[Item], str | int | UUID] | None = None,
         **routing: Unpack[Routing],
     ) -> None:
-        await off_loop(lambda: self.add(jobs, key=key, **routing))
+        await dispatch_in_thread(lambda: self.add(jobs, key=key, **routing))
 
     def seal(self) -> None:
         """Say that all is loaded, so that the batch can finish. Members may still add to it."""

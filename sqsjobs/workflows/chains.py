@@ -15,10 +15,10 @@ from sqsjobs._util import clock
 from sqsjobs._util.logs import log
 from sqsjobs.connections.base import DAY
 from sqsjobs.core.dispatch import send
-from sqsjobs.core.dispatch.send import PreparedJob
-from sqsjobs.core.execute.control_flow import Delete, Wait
-from sqsjobs.core.execute.decide import Done, Failed
-from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core.dispatch.prepared import PreparedJob
+from sqsjobs.core.execute.control_flow import Delete, SkipRun, Wait
+from sqsjobs.core.execute.delivery import Delivery
+from sqsjobs.core.execute.outcomes import Done, Failed, Outcome, Skipped
 from sqsjobs.core.extensions import Extension
 from sqsjobs.core.message import packing
 from sqsjobs.core.message.envelope import Envelope
@@ -41,25 +41,25 @@ class Steps(Extension):
 
         found = _change(delivery, take)
         if found == OVER:
-            delivery.envelope = with_state(delivery.envelope, "chain", skipped=True)
-            raise Delete
+            raise SkipRun("duplicate")
         if found and not locks.is_own(found, delivery):
             raise Wait(min(max((clock.now() - found["since"]) / 2, 1), 900))
         try:
             yield
-        except Delete:  # it is done, and `at_end` follows
+        except (Delete, SkipRun):  # it is over, and `on_outcome` follows
             raise
         except BaseException:
             _change(delivery, lambda it: None if it == found else it)
             raise
 
-    def at_end(self, delivery: Delivery, outcome: Done | Failed) -> None:
+    def on_outcome(self, delivery: Delivery, outcome: Outcome) -> None:
         chain, member = state(outcome.envelope, "chain"), state(outcome.envelope, "batch")
+        goes_on = isinstance(outcome, Skipped) and outcome.reason in ("middleware", "missing_model")
         if isinstance(outcome, Failed):
             _change(delivery, lambda it: it if it == OVER else None)  # it may have been killed
             if chain.get("catch"):
                 parcels.send_callback(chain["catch"], round=chain.get("retries", 0))
-        elif not (chain.get("skipped") or member.get("skipped")):
+        elif goes_on or isinstance(outcome, Done):
             if chain.get("rest"):
                 go_on(chain, member, outcome.envelope.id)
             _change(delivery, lambda _: OVER)

@@ -5,20 +5,19 @@ from contextlib import AbstractContextManager, nullcontext
 from sqsjobs import stores
 from sqsjobs._util import clock
 from sqsjobs.connections.base import DAY, is_fifo, short_name
-from sqsjobs.core.dispatch.send import PreparedJob
-from sqsjobs.core.execute.control_flow import Delete
-from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core.dispatch.prepared import PreparedJob
+from sqsjobs.core.execute.control_flow import SkipRun
+from sqsjobs.core.execute.delivery import Delivery
 from sqsjobs.core.extensions import Extension
 from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.stores.base import Key
-from sqsjobs.workflows.outages import waiting_out
-from sqsjobs.workflows.parcels import may_be_dropped, note_key, state, with_state
+from sqsjobs.workflows.parcels import note_key, state, with_state
 
 
 class Debounce(Extension):
-    def on_deferred(self, prepared: PreparedJob) -> None:
-        if not prepared.options.debounce or not may_be_dropped(prepared):
+    def on_prepare(self, prepared: PreparedJob) -> None:
+        if not prepared.options.debounce or not prepared.may_be_dropped:
             return
         if is_fifo(prepared.queue):
             raise ConfigurationError(
@@ -27,13 +26,12 @@ class Debounce(Extension):
             )
         note_key(prepared, "debounce")
 
-    def lane(self, prepared: PreparedJob) -> str | None:
+    def contention_key(self, prepared: PreparedJob) -> str | None:
         return state(prepared.envelope, "debounce").get("key")
 
-    def before_send(self, prepared: PreparedJob) -> bool:
-        if not prepared.options.debounce or not may_be_dropped(prepared):
+    def before_send(self, prepared: PreparedJob, earlier: PreparedJob | None) -> bool:
+        if not prepared.options.debounce or not state(prepared.envelope, "debounce"):
             return True
-        self.on_deferred(prepared)
         envelope, now = prepared.envelope, clock.now()
         turn = max(now, _latest(envelope) + 1e-6)  # later, though this host's clock be behind
         due_at = max(envelope.due_at, now + prepared.options.debounce)
@@ -48,10 +46,9 @@ class Debounce(Extension):
             stores.get("debounce").update(_key(envelope), lambda last: max(last or 0, turn), ttl)
 
     def around_run(self, delivery: Delivery) -> AbstractContextManager[object]:
-        if turn := state(delivery.envelope, "debounce").get("turn"):
-            with waiting_out():
-                if _latest(delivery.envelope) > turn:
-                    raise Delete
+        turn = state(delivery.envelope, "debounce").get("turn")
+        if turn and _latest(delivery.envelope) > turn:
+            raise SkipRun("superseded")
         return nullcontext()
 
     def on_failed_job_retried(self, envelope: Envelope) -> Envelope:

@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from sqsjobs.core.definition import registry
-from sqsjobs.core.job import Job
+from sqsjobs.core.definition.base import JobBase
 from sqsjobs.core.message import codec
 from sqsjobs.errors import DefinitionError
 
@@ -24,18 +24,18 @@ def key_text(key: object, what: str) -> str:
     return str(key)
 
 
-def unique_key(job: Job) -> str:
+def unique_key(job: JobBase) -> str:
     key, name = job.unique_key(), registry.name_of(type(job))
     return derive(name, _payload(job) if key is None else key_text(key, f"{name}.unique_key()"))
 
 
-def as_written(job: Job) -> str:
+def as_written(job: JobBase) -> str:
     """From the fields that were given: a default, such as the time, may differ at each start."""
     given = {name: value for name, value in _payload(job).items() if name in job.model_fields_set}
     return derive(registry.name_of(type(job)), given)
 
 
-def _payload(job: Job) -> Any:
+def _payload(job: JobBase) -> Any:
     return _with_sets_sorted(codec.encode(job)[0], job)
 
 

@@ -5,19 +5,17 @@ whenever a loader dies, the batch counts no job that will never come.
 """
 
 import itertools
-import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
 
 from sqsjobs._util import clock
-from sqsjobs.core.dispatch import bulk
-from sqsjobs.core.dispatch.send import PreparedJob
-from sqsjobs.core.extensions import Extension
-from sqsjobs.errors import ConfigurationError
+from sqsjobs.core.dispatch import bulk, bulk_sender
+from sqsjobs.core.dispatch.prepared import PreparedJob
+from sqsjobs.errors import ConfigurationError, DispatchError
 from sqsjobs.workflows import headers, pages, parcels
 from sqsjobs.workflows.headers import Header
 from sqsjobs.workflows.pages import State
@@ -48,35 +46,14 @@ class Source:
 
 def load(id: str, source: Source, newcomers: Iterable[Newcomer]) -> None:
     with ThreadPoolExecutor(THREADS, "sqsjobs-batch") as pool:
-        for window in _windows(newcomers):
+        for window in bulk_sender.windows(newcomers, lambda each: each.prepared):
             if not (header := headers.read(id)):
                 raise ConfigurationError(f"The batch {id} has expired. Start another.")
             if not _Window(header, source, pool).add(window):
                 return
 
 
-def _windows(newcomers: Iterable[Newcomer]) -> Iterator[list[Newcomer]]:
-    window: list[Newcomer] = []
-    size, closes = 0, time.monotonic() + bulk.WINDOW_SECONDS
-    try:
-        for newcomer in newcomers:
-            window.append(newcomer)
-            size += len(newcomer.prepared.envelope.dump())
-            full = len(window) >= bulk.WINDOW_JOBS or size >= bulk.WINDOW_BYTES
-            if full or time.monotonic() > closes:
-                yield window
-                window, size, closes = [], 0, time.monotonic() + bulk.WINDOW_SECONDS
-    except Exception:  # as in `dispatch_many`, what came before the error is still sent
-        if window:
-            yield window
-        raise
-    if window:
-        yield window
-
-
-class _Window(Extension):
-    """It attaches itself to its parcels, to learn which were sent."""
-
+class _Window:
     def __init__(self, header: Header, source: Source, pool: ThreadPoolExecutor) -> None:
         self.header, self.member, self.pool = header, source.member, pool
         self.retried_at = (source.member or {}).get("retried_at", 0)
@@ -137,11 +114,14 @@ class _Window(Extension):
             parcels.enlist(
                 prepared, "batch", **shared, page=page, seat=pages.seat(prepared.envelope.id)
             )
-            prepared.features.append(self)
+            prepared.on_queued = partial(self._on_queued, prepared)
+            prepared.on_left_in_outbox = partial(self._on_left_in_outbox, prepared)
         self._unsent = {each.prepared.envelope.id: each for each in new}
-        by_job = {id(each.prepared.job): each.prepared for each in new}
         try:
-            bulk.dispatch_each([each.prepared.job for each in new], lambda job: by_job[id(job)])
+            bulk.dispatch_each([each.prepared for each in new], lambda prepared: prepared)
+        except DispatchError as error:
+            error.jobs = [prepared.job for prepared in error.jobs]
+            raise
         finally:
             self._enter(
                 [it for it in new if it.prepared.envelope.id not in self._unsent], State.QUEUED
@@ -153,12 +133,12 @@ class _Window(Extension):
         else:
             self._enter(self._unsent.values(), State.DEFERRED)
 
-    def after_send(self, prepared: PreparedJob, queued: bool) -> None:
-        if queued and (sent := self._unsent.pop(prepared.envelope.id)) and self._awaits_commit:
+    def _on_queued(self, prepared: PreparedJob) -> None:
+        if (sent := self._unsent.pop(prepared.envelope.id)) and self._awaits_commit:
             seat = {pages.seat(prepared.envelope.id): State.QUEUED}
             pages.mark(self.header.id, sent.page, seat, self.header.expires_at)
 
-    def on_left_in_outbox(self, prepared: PreparedJob) -> None:
+    def _on_left_in_outbox(self, prepared: PreparedJob) -> None:
         if self._awaits_commit:  # The batch must not finish before this job has been sent.
             page = self._unsent[prepared.envelope.id].page
             seat = {pages.seat(prepared.envelope.id): State.DEFERRED}

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from sqsjobs._util import clock
-from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core.execute.delivery import Delivery
 
 SLACK = 30  # a run that ignores its timeout is killed after the worker's grace
 

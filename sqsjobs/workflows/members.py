@@ -3,16 +3,15 @@
 from contextlib import AbstractContextManager, nullcontext
 
 from sqsjobs._util import clock
-from sqsjobs.core.execute import context
-from sqsjobs.core.execute.control_flow import Delete
-from sqsjobs.core.execute.decide import Done, Failed
-from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core.execute.control_flow import SkipRun
+from sqsjobs.core.execute.delivery import Delivery
+from sqsjobs.core.execute.outcomes import Cancelled, Failed, FinalOutcome, Outcome, Skipped
 from sqsjobs.core.extensions import Extension
 from sqsjobs.core.message.envelope import Envelope
+from sqsjobs.events import SkipReason
 from sqsjobs.workflows import endings, headers, pages
 from sqsjobs.workflows.batches import Batch
 from sqsjobs.workflows.loading import Source
-from sqsjobs.workflows.outages import waiting_out
 from sqsjobs.workflows.pages import PENDING, State
 from sqsjobs.workflows.parcels import Json, state, with_state
 
@@ -21,27 +20,18 @@ class Members(Extension):
     """A callback names its batch too, but has no seat in it."""
 
     def around_run(self, delivery: Delivery) -> AbstractContextManager[object]:
-        if member := _member(delivery.envelope):
-            with waiting_out():
-                if _is_needless(member):
-                    delivery.envelope = with_state(delivery.envelope, "batch", skipped=True)
-                    raise Delete
-        return self.around_failed(delivery)
-
-    def around_failed(self, delivery: Delivery) -> AbstractContextManager[object]:
-        envelope = delivery.envelope
-        if id := state(envelope, "batch").get("id"):
-            source = Source(envelope.id, repeats=True, member=_member(envelope))
-            context.current_job().batch = Batch(id, source)
+        if (member := _member(delivery.envelope)) and (reason := _reason_to_skip(member)):
+            raise SkipRun(reason)
         return nullcontext()
 
-    def at_end(self, delivery: Delivery, outcome: Done | Failed) -> None:
+    def on_outcome(self, delivery: Delivery, outcome: Outcome) -> None:
         envelope = outcome.envelope
-        if not (member := _member(envelope)):
+        if not isinstance(outcome, FinalOutcome) or not (member := _member(envelope)):
             return
+        skip_reason = outcome.reason if isinstance(outcome, Skipped) else None
         if isinstance(outcome, Failed):
             reached = State.FAILED
-        elif member.get("skipped"):
+        elif isinstance(outcome, Cancelled) or skip_reason == "batch_cancelled":
             reached = State.SKIPPED
         elif state(envelope, "chain").get("rest"):  # a chain is one member, done at its last step
             return
@@ -66,8 +56,20 @@ def _member(envelope: Envelope) -> Json | None:
     return found if found.keys() >= {"id", "page", "seat", "until"} else None
 
 
-def _is_needless(member: Json) -> bool:
+def _reason_to_skip(member: Json) -> SkipReason | None:
     header = headers.glance(member["id"])
     if header and header.stops(member.get("retried_at", 0)):
-        return True
-    return pages.read(member["id"], member["page"]).get(member["seat"]) == State.DONE
+        return "batch_cancelled"
+    is_done = pages.read(member["id"], member["page"]).get(member["seat"]) == State.DONE
+    return "duplicate" if is_done else None
+
+
+def batch_of(delivery: Delivery) -> Batch | None:
+    """Return the batch of which the job is a member or a callback."""
+    envelope = delivery.envelope
+    id = state(envelope, "batch").get("id")
+    if id and "batch" not in delivery.cache:
+        source = Source(envelope.id, repeats=True, member=_member(envelope))
+        delivery.cache["batch"] = Batch(id, source)
+    found: Batch | None = delivery.cache.get("batch")
+    return found

@@ -1,22 +1,10 @@
 """The store's trouble is not the job's."""
 
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sqsjobs._util.logs import log
-from sqsjobs.core.execute.control_flow import Wait
-from sqsjobs.errors import SqsJobsError, Unavailable
-
-
-@contextmanager
-def waiting_out() -> Iterator[None]:
-    """For store calls before a run: in an outage the job waits, and spends no try."""
-    try:
-        yield
-    except Unavailable as error:
-        log.warning("The job waits for the store. %s", error)
-        raise Wait(random.uniform(2, 10)) from None
+from sqsjobs.errors import SqsJobsError
 
 
 @contextmanager

@@ -5,13 +5,10 @@ from typing import Any
 
 from sqsjobs import connections
 from sqsjobs._util import clock
-from sqsjobs.connections.base import SendOnly
-from sqsjobs.core import extensions
 from sqsjobs.core.definition import registry
-from sqsjobs.core.definition.options import Options
 from sqsjobs.core.dispatch import send
-from sqsjobs.core.dispatch.send import PreparedJob, Routing
-from sqsjobs.core.job import Job
+from sqsjobs.core.dispatch.prepare import tell_extensions
+from sqsjobs.core.dispatch.prepared import PreparedJob, Routing
 from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.errors import ConfigurationError, PayloadError
 from sqsjobs.workflows.identity import unique_key
@@ -31,23 +28,15 @@ def with_state(envelope: Envelope, feature: str, **changes: Any) -> Envelope:
 
 
 def note_key(prepared: PreparedJob, feature: str) -> None:
-    """What it is compared by. The first answer stands."""
-    if "key" not in state(prepared.envelope, feature):
+    """What it is compared by."""
+    if prepared.job is not None and prepared.may_be_dropped:
         prepared.envelope = with_state(prepared.envelope, feature, key=unique_key(prepared.job))
 
 
 def enlist(prepared: PreparedJob, feature: str, **changes: Any) -> PreparedJob:
     """Make it part of a chain or batch."""
     prepared.envelope = with_state(prepared.envelope, feature, **changes)
-    prepared.features = extensions.active(prepared.options, prepared.envelope.uses)
     return prepared
-
-
-def may_be_dropped(prepared: PreparedJob) -> bool:
-    """As a repeat. Not if a chain or batch counts on it, nor if it is to run here and now."""
-    uses = prepared.envelope.uses or {}
-    counted_on = "batch" in uses or ("chain" in uses and not uses["chain"].get("scheduled"))
-    return not (counted_on or isinstance(prepared.connection, SendOnly))
 
 
 def freeze(prepared: PreparedJob, routing: Routing) -> Json:
@@ -73,19 +62,17 @@ def thaw(frozen: Json) -> PreparedJob:
     envelope, now = Envelope.model_validate(frozen["message"]), clock.now()
     if "://" in frozen.get("connection", ""):
         raise PayloadError("A message may not name a connection by its URL.")
-    cls = registry.find(envelope.job)
-    options = registry.options_of(cls) if cls else Options()
+    options = registry.options_by_name(envelope.job)
     due_at = now + frozen["delay"] if "delay" in frozen else envelope.due_at
-    return PreparedJob(
-        Job.model_construct(),
-        options,
-        envelope.replace(queued_at=round(now, 3), due_at=due_at),
-        connections.for_dispatch(frozen.get("connection") or options.connection),
-        frozen["queue"],
-        frozen.get("after_commit", True),
-        None,
-        [],
+    prepared = PreparedJob(
+        envelope=envelope.replace(queued_at=round(now, 3), due_at=due_at),
+        connection=connections.for_dispatch(frozen.get("connection") or options.connection),
+        queue=frozen["queue"],
+        options=options,
+        after_commit=frozen.get("after_commit", True),
     )
+    tell_extensions(prepared)
+    return prepared
 
 
 def send_callback(frozen: Json, batch: str | None = None, **chain: Any) -> None:

@@ -8,8 +8,8 @@ from uuid import uuid4
 
 from sqsjobs import settings
 from sqsjobs.core.dispatch import send
-from sqsjobs.core.dispatch.send import PreparedJob, Receipt, Routing
-from sqsjobs.core.extensions import off_loop
+from sqsjobs.core.dispatch.prepared import PreparedJob, Receipt, Routing
+from sqsjobs.core.dispatch.transactions import dispatch_in_thread
 from sqsjobs.core.job import Job
 from sqsjobs.errors import DefinitionError
 from sqsjobs.workflows import chains, headers, pages, parcels
@@ -36,7 +36,7 @@ class BatchPlan:
             return opened
 
     async def adispatch(self, **routing: Unpack[Routing]) -> Batch:
-        return await off_loop(lambda: self.dispatch(**routing))
+        return await dispatch_in_thread(lambda: self.dispatch(**routing))
 
     def open(self, key: str | int | None = None, **routing: Unpack[Routing]) -> Batch:
         """A batch that cannot finish until it is sealed. With a `key`, the one that has it."""
@@ -94,7 +94,7 @@ class ChainPlan(Part):
         return Receipt(id, "queued")
 
     async def adispatch(self, **routing: Unpack[Routing]) -> Receipt:
-        return await off_loop(lambda: self.dispatch(**routing))
+        return await dispatch_in_thread(lambda: self.dispatch(**routing))
 
     def identity(self) -> str:
         return derive([each.identity() for each in self._only_jobs()])

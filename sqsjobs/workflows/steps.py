@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from typing import Unpack
 
 from sqsjobs.core.definition import registry
-from sqsjobs.core.dispatch import send
-from sqsjobs.core.dispatch.send import PreparedJob, Routing
+from sqsjobs.core.dispatch.prepare import prepare
+from sqsjobs.core.dispatch.prepared import PreparedJob, Routing
 from sqsjobs.core.job import Job
 from sqsjobs.errors import DefinitionError
 from sqsjobs.workflows import identity, parcels
@@ -40,7 +40,7 @@ class Step(Part):
         return identity.as_written(self.job)
 
     def prepare(self, id: str, routing: Routing) -> PreparedJob:
-        return send.prepare(self.job, id=id, **self.route(routing))
+        return prepare(self.job, self.route(routing), id=id, may_be_dropped=False)
 
     def freeze(self, id: str, routing: Routing) -> Json:
         return parcels.freeze(self.prepare(id, routing), self.route(routing))

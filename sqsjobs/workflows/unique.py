@@ -4,29 +4,28 @@ from typing import Any
 
 from sqsjobs import stores
 from sqsjobs._util import clock
-from sqsjobs.core.dispatch.send import PreparedJob
-from sqsjobs.core.execute.decide import Done, Failed
-from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core.dispatch.prepared import PreparedJob
+from sqsjobs.core.execute.delivery import Delivery
+from sqsjobs.core.execute.outcomes import FinalOutcome, Outcome
 from sqsjobs.core.extensions import Extension
 from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.stores.base import Key, Store
-from sqsjobs.workflows.parcels import may_be_dropped, note_key, state
+from sqsjobs.workflows.parcels import note_key, state
 
 UNSENT = 30  # how long the lock of a producer that died before its send stays
 
 
 class Unique(Extension):
-    def on_deferred(self, prepared: PreparedJob) -> None:
-        if prepared.options.unique_for and may_be_dropped(prepared):
+    def on_prepare(self, prepared: PreparedJob) -> None:
+        if prepared.options.unique_for:
             note_key(prepared, "unique")
 
-    def lane(self, prepared: PreparedJob) -> str | None:
+    def contention_key(self, prepared: PreparedJob) -> str | None:
         return state(prepared.envelope, "unique").get("key")
 
-    def before_send(self, prepared: PreparedJob) -> bool:
-        if not prepared.options.unique_for or not may_be_dropped(prepared):
+    def before_send(self, prepared: PreparedJob, earlier: PreparedJob | None) -> bool:
+        if not prepared.options.unique_for or not state(prepared.envelope, "unique"):
             return True
-        note_key(prepared, "unique")
         ours = {"owner": prepared.envelope.id}
 
         def take(lock: Any) -> Any:
@@ -47,8 +46,8 @@ class Unique(Extension):
             unsent, sent = {"owner": envelope.id}, {"owner": envelope.id, "sent": True}
             _store().update(_key(envelope), lambda it: sent if it in (unsent, None) else it, left)
 
-    def at_end(self, delivery: Delivery, outcome: Done | Failed) -> None:
-        if state(delivery.envelope, "unique"):
+    def on_outcome(self, delivery: Delivery, outcome: Outcome) -> None:
+        if isinstance(outcome, FinalOutcome) and state(delivery.envelope, "unique"):
             _free(delivery.envelope)
 
 

@@ -10,7 +10,8 @@ from sqsjobs._util import clock
 from sqsjobs.connections.base import SendEntry
 from sqsjobs.core.definition.options import Options
 from sqsjobs.core.execute import control_flow
-from sqsjobs.core.execute.decide import Done, Failed, Released, Retry, decide
+from sqsjobs.core.execute.decide import decide
+from sqsjobs.core.execute.outcomes import Done, Failed, Released, Retry
 from sqsjobs.core.execute.process import process
 from sqsjobs.core.execute.runtime_hooks import RuntimeHooks
 from sqsjobs.core.message.envelope import Envelope

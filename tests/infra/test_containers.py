@@ -14,7 +14,7 @@ import yaml
 from sqsjobs._util.durations import parse
 from sqsjobs.cli.work import work
 from sqsjobs.worker.config import Config
-from sqsjobs.worker.poller import LONG_WAIT
+from sqsjobs.worker.poller import LONG_WAIT_S
 from tests.infra.serving import serving
 from tests.infra.templates import INFRA, Template, needs, run
 from tests.support.site import ROOT, free_port
@@ -26,7 +26,7 @@ def time_to_stop(command):
     """The longest that the worker with this command takes to exit after SIGTERM."""
     assert command[0] == "work"
     grace = work.make_context("work", command[1:]).params["grace"] or Config.grace
-    return max(grace, LONG_WAIT) + LAST_WORDS
+    return max(grace, LONG_WAIT_S) + LAST_WORDS
 
 
 def in_the_docs(language):

@@ -216,7 +216,7 @@ def test_timeouts_too_short_for_the_apps_jobs(cloud):
 @pytest.mark.parametrize("timeout", [3, 60, 900, 5400])
 def test_the_time_allowed_for_an_outcome_is_what_the_handler_keeps_back(monkeypatch, timeout):
     monkeypatch.setattr("time.monotonic", lambda: 0)
-    assert timeout - Invocation([], timeout).stop_at <= RESERVE
+    assert timeout - Invocation([], timeout).deadlines.stop_jobs_at <= RESERVE
 
 
 def test_reserved_concurrency_that_would_throttle(cloud):

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from sqsjobs import configure, settings, stores
-from sqsjobs.core.definition import registry
+from sqsjobs.core.definition import discovery
 
 LATE_SETTINGS = """
 from dotenv import load_dotenv
@@ -92,7 +92,7 @@ def test_modules_that_the_app_adds_to_itself_are_loaded(write_module):
     write_module("first", "import sqsjobs; sqsjobs.configure(app='first,second')")
     write_module("second", "")
     configure(app="first")
-    registry.load_app()
+    discovery.load_app()
     assert "second" in sys.modules
 
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from sqsjobs.aws_lambda import logs
+from sqsjobs.runner import lambda_logs as logs
 
 bootstrap = pytest.importorskip("awslambdaric.bootstrap")
 

@@ -271,8 +271,8 @@ def test_health_tells_ready_busy_disconnected_and_draining_apart(site):
 def test_a_worker_whose_processes_cannot_start_is_stuck(site):
     (site.folder / "hang.py").write_text(
         "import sys, time, tests.support.app\n"
-        "if sys.argv[0].endswith('child.py'): time.sleep(600)\n"
-        "import sqsjobs.worker.health; sqsjobs.worker.health.STUCK_AFTER = 1\n"
+        "if sys.argv[0] == '-c': time.sleep(600)\n"
+        "import sqsjobs.worker.health; sqsjobs.worker.health.STUCK_AFTER_S = 1\n"
     )
     port = free_port()
     site.work("--health-port", port, "--app", "hang")

@@ -15,7 +15,7 @@ from sqsjobs import dispatch_many, settings, stores
 from sqsjobs._util import clock
 from sqsjobs.telemetry import emf, heartbeats, history, metrics, prometheus
 from sqsjobs.telemetry.metrics import Histogram, RunCounts
-from sqsjobs.worker.poller import DRY_AFTER
+from sqsjobs.worker.poller import LATENCY_MARGIN_S
 from tests.support.app import Eager, Scripted
 from tests.support.site import ROOT, free_port
 
@@ -220,7 +220,8 @@ def test_an_idle_worker_asks_sqs_nothing_for_the_history(stored_site):
     )
     site.work("--app", "quick_beats", brief=False)
     site.until(lambda: site.sqs.calls("ReceiveMessage"))
-    time.sleep(DRY_AFTER)  # A poll must be open for this long to show that its queue is empty.
+    # A poll must be open for this long to show that its queue is empty.
+    time.sleep(LATENCY_MARGIN_S)
     site.until(lambda: history.since(history.this_minute() - 1).minutes)
     site.sqs.reset()
     site.advance(120)  # to a minute that nobody has measured

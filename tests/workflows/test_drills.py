@@ -20,7 +20,7 @@ FULL = bool(os.environ.get("FULL_DRILLS"))
 LOADER = """
 import signal, sys
 from sqsjobs import batch
-from sqsjobs.core.dispatch import bulk
+from sqsjobs.core.dispatch import bulk_sender
 from tests.workflows.app import Report, rows
 
 def read():
@@ -30,7 +30,7 @@ def read():
         yield job
 
 size, stalls_at = int(sys.argv[1]), sys.argv[2]
-bulk.WINDOW_JOBS = size // 5
+bulk_sender.WINDOW_JOBS = size // 5
 callbacks = {name: Report(key=name) for name in ("then", "always")}
 with batch(name="import", allow_failures=True, **callbacks).open(key="import-7") as found:
     found.add(read(), key=lambda job: job.key)

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 import pytest
 
 from sqsjobs import Job, configure, dispatch_many, stores
-from sqsjobs.core.execute.process import process
-from sqsjobs.core.execute.runtime_hooks import RuntimeHooks
 from sqsjobs.errors import DefinitionError, StoreMissing, Unavailable
 from sqsjobs.middleware import RateLimited, Skip, ThrottlesExceptions, WaitWhile, WithoutOverlapping
+from sqsjobs.testing.fakes import deliver
 from tests.support import ledger
 from tests.workflows.app import Limited, Work
 from tests.workflows.helpers import Fuse, Killed, at_once, mend, most_within, ran
@@ -85,7 +84,7 @@ def test_of_many_threads_only_the_limit_start(jobs_on_each_store):
     connection = jobs_on_each_store.connection
     dispatch_many([Limited(key="a", limit=7, per=600)] * 20)
     messages = connection.receive("default", limit=20, wait=0, lease=600)
-    at_once(20, lambda: process(messages.pop(), connection, RuntimeHooks()))
+    at_once(20, lambda: deliver(messages.pop(), connection))
     assert len(ran()) == 7
 
 

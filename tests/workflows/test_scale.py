@@ -11,8 +11,7 @@ from contextlib import suppress
 
 from benchmarks import store_requests
 from sqsjobs import Job, batch, configure, connections, failed, testing
-from sqsjobs.core.execute.process import process
-from sqsjobs.core.execute.runtime_hooks import RuntimeHooks
+from sqsjobs.testing.fakes import deliver
 from tests.support.site import ROOT
 from tests.workflows.app import Report, Spawn, Work
 from tests.workflows.helpers import Killed, ran, reports
@@ -33,7 +32,7 @@ def work_unreliably(connection, chance):
     while messages := connection.receive("default", limit=10, wait=0, lease=3600):
         for message in messages:
             for _ in range(1 + (chance.random() < 0.05)):
-                assert process(message, connection, RuntimeHooks()).hide_for is None
+                deliver(message, connection)
             connection.delete("default", [message.handle])
 
 

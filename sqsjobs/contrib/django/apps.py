@@ -23,9 +23,10 @@ class SqsJobsConfig(AppConfig):
         setting_changed.connect(self._apply)
 
         # These import the model, which Django allows only now.
-        from sqsjobs.contrib.django import outbox
+        from sqsjobs.contrib.django import feature, outbox
         from sqsjobs.contrib.outbox import relay
 
+        feature.register()
         relay.register(outbox.databases)
 
     def _apply(self, setting: str = "SQSJOBS", **_: object) -> None:

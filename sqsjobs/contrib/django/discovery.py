@@ -10,8 +10,8 @@ from django.conf import settings
 from django.db import connections
 from django.utils.module_loading import module_has_submodule
 
-from sqsjobs.core.definition import registry
-from sqsjobs.core.execute import context
+from sqsjobs.core.definition import discovery
+from sqsjobs.core.execute.delivery import current_delivery
 from sqsjobs.errors import AppImportError, SqsJobsError
 
 APP = "sqsjobs.contrib.django"
@@ -41,7 +41,7 @@ def _import_from_each_app(module: str) -> list[str]:
         f"{each.name}.{module}" for each in configs if module_has_submodule(each.module, module)
     ]
     for name in names:
-        registry.import_tree(name)
+        discovery.import_tree(name)
     return names
 
 
@@ -50,7 +50,7 @@ def _share_nothing_with_forks() -> None:
     """On Lambda, jobs run in a fork of the process that imported the app, and may have queried."""
 
     def disconnect() -> None:
-        if context.running.get(None):  # a job's own fork is its own business
+        if current_delivery.get(None):  # a job's own fork is its own business
             return
         for connection in connections.all(initialized_only=True):
             if not connection.in_atomic_block:

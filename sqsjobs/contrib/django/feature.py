@@ -14,23 +14,26 @@ from django.db import connections
 from sqsjobs.contrib.deferred import Deferred
 from sqsjobs.contrib.django import transactions
 from sqsjobs.contrib.refs import ending_if_missing
-from sqsjobs.core.dispatch.send import PreparedJob
-from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core import extensions
+from sqsjobs.core.dispatch import transactions as core_transactions
+from sqsjobs.core.dispatch.prepared import PreparedJob
+from sqsjobs.core.dispatch.transactions import TransactionSupport
+from sqsjobs.core.execute.delivery import Delivery
 from sqsjobs.core.extensions import Extension
 from sqsjobs.errors import ConfigurationError
 
 
-class Django(Extension):
+class Django(Extension, TransactionSupport):
     def __init__(self) -> None:
         self._thread = _Thread()
 
-    async def bridge(self) -> Callable[[Callable[[], Any]], Awaitable[Any]] | None:
+    async def transaction_thread(self) -> Callable[[Callable[[], Any]], Awaitable[Any]] | None:
         # Only a sync caller further up can have a transaction open.
         if getattr(AsyncToSync.executors, "current", None) and await sync_to_async(_in_atomic)():
             return lambda dispatch: sync_to_async(dispatch)()
         return None
 
-    def defer(self, prepared: PreparedJob, send: Callable[[], object]) -> bool:
+    def defer(self, prepared: PreparedJob) -> bool:
         if not settings.configured:
             return False
         if apps.ready and "sqsjobs" not in apps.app_configs and hasattr(settings, "SQSJOBS"):
@@ -39,7 +42,7 @@ class Django(Extension):
             )
         if prepared.session is not None:  # The caller has named a SQLAlchemy session to wait for.
             return False
-        return prepared.after_commit and transactions.hold(Deferred(prepared, send))
+        return transactions.hold(Deferred(prepared))
 
     @contextmanager
     def around_run(self, delivery: Delivery) -> Iterator[None]:
@@ -53,7 +56,7 @@ class Django(Extension):
         # A sync run and a test's fake use the caller's connections, and leave them be.
         if _in_atomic():
             return _lent_to_async_code()
-        return nullcontext() if delivery.source else self._tidied()
+        return nullcontext() if delivery.given_connection else self._tidied()
 
     @contextmanager
     def _tidied(self) -> Iterator[None]:
@@ -116,3 +119,9 @@ def _tidy_this_thread() -> None:
         connection.health_check_enabled = True
         if connection.in_atomic_block:  # left open, it would swallow every later job's dispatches
             del connections[connection.alias]
+
+
+def register() -> None:
+    """Attach this integration to every dispatch and every run."""
+    extensions.register("django", Django, lambda options: True)
+    core_transactions.register("django", Django())

@@ -19,7 +19,7 @@ from django.utils import timezone
 from sqsjobs import settings as ours
 from sqsjobs._util import tracebacks
 from sqsjobs._util.durations import Duration
-from sqsjobs.core.execute import context
+from sqsjobs.core.execute.delivery import current_delivery
 from sqsjobs.core.job import Job
 from sqsjobs.errors import ConfigurationError
 
@@ -98,9 +98,11 @@ class TaskJob(Job):
             _finish(replace(self._result(), errors=errors), base.TaskResultStatus.FAILED)
 
     def _result(self) -> Any:
-        current, now = context.current_job(), timezone.now()
-        envelope = current.delivery.envelope
-        result = _result(self.task, current.id, self.args, self.kwargs, _moment(envelope.queued_at))
+        current, now = current_delivery.get(), timezone.now()
+        envelope = current.envelope
+        result = _result(
+            self.task, envelope.id, self.args, self.kwargs, _moment(envelope.queued_at)
+        )
         return replace(
             result,
             status=base.TaskResultStatus.RUNNING,

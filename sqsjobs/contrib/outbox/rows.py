@@ -14,11 +14,9 @@ from pydantic import BaseModel, ValidationError
 
 from sqsjobs import connections, settings
 from sqsjobs.connections.base import Connection, is_fifo, short_name
-from sqsjobs.core import extensions
 from sqsjobs.core.definition import registry
 from sqsjobs.core.definition.options import Options
-from sqsjobs.core.dispatch.send import PreparedJob
-from sqsjobs.core.job import Job
+from sqsjobs.core.dispatch.prepared import PreparedJob
 from sqsjobs.core.message import packing
 from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.errors import ConfigurationError, UnreadableMessage
@@ -148,14 +146,12 @@ def to_parcel(job: StoredJob, connection: Connection) -> PreparedJob:
     )
     envelope = packing.keep_objects(job.envelope, connection)
     return PreparedJob(
-        job=Job.model_construct(),
         options=options,
         envelope=envelope,
         connection=connection,
         queue=job.row.queue,
         after_commit=False,
         deduplication_id=job.row.deduplication_id or envelope.id,
-        features=extensions.active(options, envelope.uses),
     )
 
 

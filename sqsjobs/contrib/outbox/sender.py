@@ -9,21 +9,17 @@ has locked one of them, it waits a little. If one cannot be sent, the rows behin
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
 from pydantic_core import to_json
 
 from sqsjobs.connections.base import Connection
-from sqsjobs.connections.batch_calls import PARALLEL_CALLS
-from sqsjobs.connections.sender import MessageSender
 from sqsjobs.contrib.outbox import rows
 from sqsjobs.contrib.outbox.rows import OrderKey, Row, StoredJob
 from sqsjobs.contrib.outbox.table import ROWS_AT_ONCE, Search, Table
-from sqsjobs.core.dispatch.bulk import WINDOW_JOBS
-from sqsjobs.core.dispatch.send import PreparedJob
-from sqsjobs.core.dispatch.shipment import Shipment
+from sqsjobs.core.dispatch.bulk_sender import BulkSender
+from sqsjobs.core.dispatch.prepared import PreparedJob
 from sqsjobs.errors import SqsJobsError, Unavailable, UnreadableMessage
 
 LOCK_WAIT_SECONDS = 5
@@ -220,13 +216,9 @@ def pages(table: Table, search: Search) -> Iterator[list[Row]]:
 
 def send_all(parcels: Sequence[PreparedJob]) -> dict[int, Exception]:
     """Take parcels past the features and on to their queues. Returns the errors, by index."""
-    errors: dict[int, Exception] = {}
-    with ThreadPoolExecutor(PARALLEL_CALLS + 1, "sqsjobs-send") as pool:
-        sender = MessageSender(pool)
-        for start in range(0, len(parcels), WINDOW_JOBS):
-            refused = Shipment(parcels[start : start + WINDOW_JOBS], sender, pool).finish()
-            errors |= {start + index: error for index, error in refused.items()}
-    return errors
+    with BulkSender() as sender:
+        results = sender.send_all(parcels)
+    return {index: each for index, each in enumerate(results) if isinstance(each, Exception)}
 
 
 def _search_for(newest_ids: Mapping[OrderKey, int]) -> Search:

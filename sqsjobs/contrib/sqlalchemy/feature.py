@@ -9,19 +9,22 @@ from sqsjobs.contrib.deferred import Deferred
 from sqsjobs.contrib.refs import ending_if_missing
 from sqsjobs.contrib.sqlalchemy import transactions
 from sqsjobs.contrib.sqlalchemy.rows import JobSessions, job_sessions
-from sqsjobs.core.dispatch.send import PreparedJob
-from sqsjobs.core.execute.decode import Delivery
+from sqsjobs.core import extensions
+from sqsjobs.core.dispatch import transactions as core_transactions
+from sqsjobs.core.dispatch.prepared import PreparedJob
+from sqsjobs.core.dispatch.transactions import TransactionSupport
+from sqsjobs.core.execute.delivery import Delivery
 from sqsjobs.core.execute.inline import InlineConnection
 from sqsjobs.core.extensions import Extension
 
 
-class AfterCommit(Extension):
-    async def bridge(self) -> Callable[[Callable[[], Any]], Awaitable[Any]] | None:
+class AfterCommit(Extension, TransactionSupport):
+    async def transaction_thread(self) -> Callable[[Callable[[], Any]], Awaitable[Any]] | None:
         await transactions.before_awaited_dispatch()
         return None
 
-    def defer(self, prepared: PreparedJob, send: Callable[[], object]) -> bool:
-        return prepared.after_commit and transactions.hold(Deferred(prepared, send))
+    def defer(self, prepared: PreparedJob) -> bool:
+        return transactions.hold(Deferred(prepared))
 
     def around_run(self, delivery: Delivery) -> AbstractContextManager[None]:
         return _sessions(delivery, "handle")
@@ -32,10 +35,10 @@ class AfterCommit(Extension):
 
 @contextmanager
 def _sessions(delivery: Delivery, method: str) -> Iterator[None]:
-    is_callers = isinstance(delivery.source, InlineConnection)
-    is_async = iscoroutinefunction(getattr(delivery.cls, method))
+    is_callers = isinstance(delivery.given_connection, InlineConnection)
+    is_async = iscoroutinefunction(getattr(delivery.job_class, method))
     with (
-        nullcontext() if is_callers else transactions.apart(tidy=not delivery.source),
+        nullcontext() if is_callers else transactions.apart(tidy=not delivery.given_connection),
         JobSessions(is_async) as sessions,
         ending_if_missing(delivery),
     ):
@@ -44,3 +47,9 @@ def _sessions(delivery: Delivery, method: str) -> Iterator[None]:
             yield
         finally:
             job_sessions.reset(token)
+
+
+def register() -> None:
+    """Attach this integration to every dispatch and every run."""
+    extensions.register("sqlalchemy", AfterCommit, lambda options: True)
+    core_transactions.register("sqlalchemy", AfterCommit())

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 from sqlalchemy.util import concurrency
 
-from sqsjobs._util.event_loop import Call
+from sqsjobs._util.event_loop import LoopCall
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ def run_in(session: Any, work: Callable[[Session], T]) -> T:
     if isinstance(session, Session):
         return work(session)
     results: list[T] = []
-    Call(session.run_sync(lambda inner: results.append(work(inner)))).wait()
+    LoopCall(session.run_sync(lambda inner: results.append(work(inner)))).wait()
     return results[0]
 
 

@@ -8,7 +8,7 @@ from sqlalchemy.orm import sessionmaker
 from sqsjobs import events
 from sqsjobs.contrib.outbox import relay
 from sqsjobs.contrib.outbox.table import TABLE
-from sqsjobs.contrib.sqlalchemy import outbox, transactions
+from sqsjobs.contrib.sqlalchemy import feature, outbox, transactions
 from sqsjobs.contrib.sqlalchemy.sources import Source, watched
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.operations import resources
@@ -39,6 +39,7 @@ def watch(target: Target, *, models: type | tuple[type, ...] = object) -> Target
     if factory is target or hasattr(target, "session_factory"):
         factory.configure(info={**(factory.kw.get("info") or {}), transactions.KEY: target})
     watched[target] = Source(factory, models)
+    feature.register()
     relay.register(outbox.databases)
     resources.register(resources.Resource("table", TABLE, _needs_table, outbox.create_tables))
     return target

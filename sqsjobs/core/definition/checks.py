@@ -1,4 +1,4 @@
-"""The checks on a job class when it is defined."""
+"""Checking a job class as it is defined, so that a mistake shows at import and not in a worker."""
 
 import inspect
 import warnings
@@ -7,10 +7,11 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError
 
 from sqsjobs.core.definition import registry
+from sqsjobs.core.definition.base import is_built_in
 from sqsjobs.core.definition.options import Options
 from sqsjobs.errors import DefinitionError
 
-# What people bring from Laravel, Celery and Dramatiq.
+# Option names from Laravel, Celery and Dramatiq, each with our name for the same thing.
 _FOREIGN_NAMES = {
     "countdown": "delay",
     "max_attempts": "tries",
@@ -23,18 +24,18 @@ _FOREIGN_NAMES = {
 }
 
 # The methods that a job may override, and what each is called with.
-_METHODS = {
+_OVERRIDABLE_METHODS = {
     "handle": ("self",),
     "failed": ("self", "error"),
     "middleware": ("self",),
     "unique_key": ("self",),
     "group_key": ("self",),
 }
-_FIELDS = "Declare what the job needs as fields, as in `order_id: int`."
+_USE_FIELDS = "Declare what the job needs as fields, as in `order_id: int`."
 
 
 class JobClass(type(BaseModel)):  # type: ignore[misc]
-    """The metaclass of `Job`."""
+    """The metaclass of `Job`. It checks each subclass, and adds it to the registry."""
 
     def __new__(
         mcs, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **keywords: Any
@@ -66,20 +67,19 @@ class JobClass(type(BaseModel)):  # type: ignore[misc]
 
 
 def _refuse_wrong_methods(name: str, namespace: dict[str, Any]) -> None:
-    for method, arguments in _METHODS.items():
+    for method, arguments in _OVERRIDABLE_METHODS.items():
         given = namespace.get(method)
         if isinstance(given, str | int | list | tuple) or not _takes(given, len(arguments)):
-            raise DefinitionError(
-                f"{name}.{method} must be written `def {method}({', '.join(arguments)})`."
-                + f" {_FIELDS}" * (method == "handle")
-            )
+            text = f"{name}.{method} must be written `def {method}({', '.join(arguments)})`."
+            raise DefinitionError(f"{text} {_USE_FIELDS}" if method == "handle" else text)
     init = namespace.get("__init__")
     if inspect.isfunction(init) and "__init__" not in inspect.unwrap(init).__code__.co_names:
-        raise DefinitionError(f"{name}.__init__ does not call super(). Remove it. {_FIELDS}")
+        raise DefinitionError(f"{name}.__init__ does not call super(). Remove it. {_USE_FIELDS}")
 
 
 def _takes(function: object, count: int) -> bool:
-    # Not inspect.signature: it sees through decorators, and from 3.14 it evaluates annotations.
+    """Whether the function can be called with exactly this many positional arguments."""
+    # inspect.signature would see through decorators, and from Python 3.14 it evaluates annotations.
     if not inspect.isfunction(function):
         return True
     code = function.__code__
@@ -89,7 +89,7 @@ def _takes(function: object, count: int) -> bool:
 
 
 def _refuse_misspelt_options(cls: Any) -> None:
-    # A ClassVar passes pydantic's own check. Only slips of the hand count: constants are welcome.
+    # pydantic accepts any ClassVar. A class may have constants, so only near misses are refused.
     for attribute in sorted(cls.__class_vars__ & vars(cls).keys() - set(Options._fields)):
         meant = _nearest_option(attribute)
         if meant and meant[0] == attribute[0] and abs(len(meant) - len(attribute)) < 2:
@@ -108,14 +108,14 @@ def _refuse_stray_attribute(name: str, namespace: dict[str, Any], complaint: str
 
 
 def _refuse_colliding_fields(cls: Any) -> None:
-    job = next(base for base in cls.__mro__ if base.__module__ == "sqsjobs.core.job")
+    our_names = {name for base in cls.__mro__ if is_built_in(base) for name in vars(base)}
     for field in cls.model_fields:
         if field in Options._fields:
             raise DefinitionError(
                 f"{cls.__name__}.{field} is an option, but its annotation makes it a field. "
                 f"Write `{field} = ...` with no type, or give the field another name."
             )
-        if field in vars(job):
+        if field in our_names:
             raise DefinitionError(
                 f"The field {cls.__name__}.{field} would hide Job.{field}. Give it another name."
             )

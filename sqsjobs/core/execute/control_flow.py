@@ -1,12 +1,28 @@
-"""How a run is ended early. They are not `Exception`s, so a job's own handlers let them by."""
+"""The exceptions that end a run early, or keep it from starting.
+
+They derive from BaseException, so that an `except Exception` in a job does not catch them.
+"""
+
+from sqsjobs.events import SkipReason
 
 
 class ControlFlow(BaseException):
-    pass
+    """The base of the exceptions that choose a run's outcome."""
 
 
 class Delete(ControlFlow):
     """The job is over, and counts as done."""
+
+
+class SkipRun(ControlFlow):
+    """The job is over without having run."""
+
+    def __init__(self, reason: SkipReason) -> None:
+        self.reason = reason
+
+
+class Cancel(ControlFlow):
+    """Someone has cancelled the job. It spends no try, and `failed()` is not called."""
 
 
 class Wait(ControlFlow):
@@ -16,15 +32,19 @@ class Wait(ControlFlow):
         self.delay = delay
 
 
-class Release(Wait):
+class Release(ControlFlow):
     """The job asks to run again later. It spends no try, but counts towards `max_releases`."""
+
+    def __init__(self, delay: float) -> None:
+        self.delay = delay
 
 
 class TryAgain(ControlFlow):
-    """The job spends a try, and chooses its own backoff."""
+    """The job spends a try. A delay of None means its usual backoff."""
 
     def __init__(self, delay: float | None, error: BaseException) -> None:
-        self.delay, self.error = delay, error
+        self.delay = delay
+        self.error = error
 
 
 class Fail(ControlFlow):
@@ -42,4 +62,7 @@ class Unrecognized(ControlFlow):
 
 
 class Abandoned(BaseException):
-    """The runtime has stopped this run and will settle it elsewhere. The core lets it through."""
+    """The runtime has stopped this run, and will settle it in another process.
+
+    This chooses no outcome. The core lets it through to the runtime.
+    """

@@ -1,78 +1,76 @@
-"""Step 3: from what happened to what follows. Pure: no clock, no I/O, no chance."""
+"""Step 3: from what a run raised to its outcome. This is pure: no clock, no I/O and no chance."""
 
 import zlib
-from typing import NamedTuple
 
 from sqsjobs.core.definition.options import Options
-from sqsjobs.core.execute.control_flow import Delete, Fail, Release, TryAgain, Unrecognized, Wait
+from sqsjobs.core.execute.control_flow import (
+    Cancel,
+    Delete,
+    Fail,
+    Release,
+    SkipRun,
+    TryAgain,
+    Unrecognized,
+    Wait,
+)
+from sqsjobs.core.execute.outcomes import Cancelled, Done, Failed, Outcome, Released, Retry, Skipped
 from sqsjobs.core.message.envelope import Envelope
-from sqsjobs.errors import TooManyReleases
+from sqsjobs.errors import DispatchError, StoreError, TooManyReleases
 
-DEPLOY_WINDOW = 900  # how long an unknown job waits for code that knows it
-LONGEST_BACKOFF = 3600
-
-
-class Done(NamedTuple):
-    envelope: Envelope
-
-
-class Released(NamedTuple):
-    """It runs again at `envelope.due_at`, with no try spent."""
-
-    envelope: Envelope
-    lacking: BaseException | None = None  # what it needs a deploy for
-
-
-class Retry(NamedTuple):
-    """It runs again at `envelope.due_at`."""
-
-    envelope: Envelope
-    error: BaseException
-
-
-class Failed(NamedTuple):
-    envelope: Envelope
-    error: BaseException
-
-
-Outcome = Done | Released | Retry | Failed
+DEPLOY_WINDOW_S = 900  # How long an unknown job waits for code that knows it.
+LONGEST_BACKOFF_S = 3600
 
 
 def decide(
-    happened: BaseException | None, options: Options, envelope: Envelope, began: float, now: float
+    raised: BaseException | None, options: Options, envelope: Envelope, began: float, now: float
 ) -> Outcome:
-    match happened:
+    """Return the outcome of a run that began at `began`, and that raised this or else returned."""
+    match raised:
         case None | Delete():
             return Done(envelope)
+        case SkipRun(reason=reason):
+            return Skipped(envelope, reason)
+        case Cancel():
+            return Cancelled(envelope)
         case Fail(error=error):
             return Failed(envelope, error)
         case Unrecognized(error=error):
-            return _await_deploy(envelope, error, now)
+            return _wait_for_deploy(envelope, error, now)
         case Release(delay=delay):
-            return _release(_has_run(envelope, began), options, now + delay)
+            return _release(_after_a_run(envelope, began or now), options, now + delay)
         case Wait(delay=delay):
             return Released(envelope.replace(due_at=now + delay))
         case TryAgain(delay=delay, error=error):
-            return _spend_try(_has_run(envelope, began), options, error, delay, now)
-        case _ if isinstance(happened, options.fail_on):
-            return Failed(envelope, happened)
+            return _spend_try(_after_a_run(envelope, began or now), options, error, delay, now)
+        case _ if is_store_outage(raised):
+            pause = 2 + 8 * _jitter(envelope.id, now)
+            return Released(envelope.replace(due_at=now + pause), waiting_for=raised)
+        case _ if isinstance(raised, options.fail_on):
+            return Failed(envelope, raised)
         case _:
-            return _spend_try(_has_run(envelope, began), options, happened, None, now)
+            return _spend_try(_after_a_run(envelope, began or now), options, raised, None, now)
 
 
-def _has_run(envelope: Envelope, began: float) -> Envelope:
-    return envelope.replace(
-        first_run_at=envelope.first_run_at or began, unknown_since=0, redrives=0
-    )
+def is_store_outage(error: BaseException) -> bool:
+    """Whether the store is to blame for this error, so that it must not cost the job a try."""
+    if isinstance(error, DispatchError):
+        return all(isinstance(each, StoreError) for each in error.errors)
+    return isinstance(error, StoreError)
 
 
-def _await_deploy(envelope: Envelope, error: BaseException, now: float) -> Outcome:
+def _after_a_run(envelope: Envelope, began: float) -> Envelope:
+    """Start the time of `retry_for`. A job that has run is known, and has hung no worker."""
+    first_run_at = envelope.first_run_at or began
+    return envelope.replace(first_run_at=first_run_at, unknown_since=0, redrives=0)
+
+
+def _wait_for_deploy(envelope: Envelope, error: BaseException, now: float) -> Outcome:
     since = envelope.unknown_since or now
-    if now - since >= DEPLOY_WINDOW:
+    if now - since >= DEPLOY_WINDOW_S:
         return Failed(envelope, error)
     pause = min(max((now - since) / 4, 5), 60)
-    due_at = min(now + pause, since + DEPLOY_WINDOW)
-    return Released(envelope.replace(unknown_since=since, due_at=due_at), error)
+    due_at = min(now + pause, since + DEPLOY_WINDOW_S)
+    return Released(envelope.replace(unknown_since=since, due_at=due_at), waiting_for=error)
 
 
 def _release(envelope: Envelope, options: Options, due_at: float) -> Outcome:
@@ -94,8 +92,13 @@ def _spend_try(
     return Retry(envelope.replace(failures=failures, due_at=due_at), error)
 
 
-def _backoff(options: Options, id: str, failures: int) -> float:
+def _backoff(options: Options, job_id: str, failures: int) -> float:
     if options.backoff:
         return options.backoff[min(failures, len(options.backoff)) - 1]
-    jitter = zlib.crc32(f"{failures}{id}".encode()) / 2**32
-    return min(2.0 ** min(failures - 1, 12), LONGEST_BACKOFF) * (1 - jitter / 4)
+    doubled = min(2.0 ** min(failures - 1, 12), LONGEST_BACKOFF_S)
+    return doubled * (1 - _jitter(job_id, failures) / 4)
+
+
+def _jitter(job_id: str, occasion: float) -> float:
+    """Return a number from 0 to 1 that differs between jobs, so that they do not return at once."""
+    return zlib.crc32(f"{occasion}{job_id}".encode()) / 2**32

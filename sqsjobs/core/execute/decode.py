@@ -1,118 +1,85 @@
-"""Step 1: from a message to a job that is due, or to the reason why it cannot run."""
+"""Step 1: from a message to a job that is due, or to the reason why it cannot run.
 
-from __future__ import annotations
+The payload stays packed until the run, so that a process which dies while unpacking it is known to
+have been working on this job.
+"""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
-
-from sqsjobs import connections
 from sqsjobs._util import clock
 from sqsjobs.connections.base import Connection, Message, is_fifo
 from sqsjobs.core import extensions
 from sqsjobs.core.definition import registry
-from sqsjobs.core.definition.options import Options
-from sqsjobs.core.execute import fifo
+from sqsjobs.core.execute import fifo, redrive
 from sqsjobs.core.execute.control_flow import ControlFlow, Fail, Unrecognized, Wait
-from sqsjobs.core.execute.runtime_hooks import RuntimeHooks
-from sqsjobs.core.message import codec, packing
+from sqsjobs.core.execute.delivery import Delivery
+from sqsjobs.core.execute.runtime_hooks import NO_STATE, RunState, RuntimeHooks
+from sqsjobs.core.execute.saved_outcome import SavedOutcome
 from sqsjobs.core.message.envelope import UNREADABLE, VERSION, Envelope
-from sqsjobs.errors import ConfigurationError, Redriven, UnknownJob, UnreadableMessage
-
-if TYPE_CHECKING:
-    from sqsjobs.core.job import Job
-
-_NO_OPTIONS = Options()
+from sqsjobs.errors import Redriven, UnknownJob, UnreadableMessage
 
 
-@dataclass(slots=True, repr=False)  # it holds secrets in the clear
-class Delivery:
-    """One message on its way through the core."""
-
-    message: Message
-    source: Connection | None  # None: the default one
-    watch: RuntimeHooks
-    envelope: Envelope
-    cls: type[Job] | None = None
-    options: Options = _NO_OPTIONS
-    features: list[extensions.Extension] = field(default_factory=list)
-    data: dict[str, Any] | None = None
-    obstacle: ControlFlow | None = None  # why the job cannot run
-    started_at: float = 0  # 0: it has not run
-    seconds: float = 0
-
-    @property
-    def connection(self) -> Connection:
-        """Opened on first use: a job that succeeds never needs it, nor boto3."""
-        return self.source or connections.get()
-
-    def build(self) -> Job:
-        """A fresh instance, as it was dispatched."""
-        if self.cls is None or self.data is None:
-            raise UnknownJob(f"{self.envelope.job} cannot be built here.")
-        try:
-            return codec.decode(self.cls, self.data)
-        except ValueError as error:
-            unfit = UnknownJob(f"The payload does not fit {self.envelope.job}: {error}")
-            raise Unrecognized(unfit) from None
-
-
-def decode(message: Message, connection: Connection | None, watch: RuntimeHooks) -> Delivery:
+def decode(
+    message: Message,
+    connection: Connection | None,
+    runtime: RuntimeHooks,
+    state: RunState = NO_STATE,
+) -> Delivery:
+    """Read a message. `state` is what an earlier process had gained from this same delivery."""
+    blocked_by: ControlFlow | None = None
     try:
-        delivery = Delivery(message, connection, watch, open_envelope(message))
+        envelope = open_envelope(message)
     except UnreadableMessage as error:
-        return Delivery(message, connection, watch, wrap_unreadable(message), obstacle=Fail(error))
+        envelope = wrap_unreadable(message)
+        blocked_by = Fail(error)
     if message.receives > 1 and is_fifo(message.queue):
-        delivery.envelope = fifo.recall(message, delivery.envelope)
-    delivery.obstacle = _check_due(delivery) or _recognize(delivery) or _open_payload(delivery)
+        envelope = fifo.with_stored_progress(message, envelope)
+
+    delivery = Delivery(message, connection, runtime, state.applied_to(envelope))
+    delivery.notes.update(state.notes or {})
+    is_too_new = _needs_newer_release(delivery.envelope)
+    if not is_too_new:
+        delivery.job_class = registry.find(envelope.job)
+    if delivery.job_class:
+        delivery.options = registry.options_of(delivery.job_class)
+    if blocked_by and not SavedOutcome.of(delivery.envelope):
+        delivery.blocked_by = blocked_by
+    else:
+        delivery.blocked_by = _reason_not_to_run(delivery, is_too_new)
     return delivery
 
 
 def open_envelope(message: Message) -> Envelope:
+    """Parse a message's body, or raise UnreadableMessage."""
     envelope = Envelope.parse(message.body)
     if envelope.id and (envelope.group or envelope.v or not message.group):
         return envelope
-    # A bare message from another service: from now on it carries what SQS knew about it.
+    # Another service sent this. A copy would lose SQS's id and group, so they go into the body.
     group = envelope.group or message.group
     return envelope.replace(v=envelope.v or VERSION, id=envelope.id or message.id, group=group)
 
 
 def wrap_unreadable(message: Message) -> Envelope:
+    """Return an envelope that holds a body which is no job message."""
     data = {"body": message.body}
     return Envelope(v=VERSION, id=message.id, job=UNREADABLE, group=message.group, data=data)
 
 
-def _check_due(delivery: Delivery) -> ControlFlow | None:
-    early = delivery.envelope.due_at - clock.now()
-    return Wait(early) if early > 0 else None
+def _needs_newer_release(envelope: Envelope) -> bool:
+    return envelope.v > VERSION or not all(
+        name == SavedOutcome.uses_key or extensions.is_registered(name)
+        for name in envelope.uses or ()
+    )
 
 
-def _recognize(delivery: Delivery) -> ControlFlow | None:
+def _reason_not_to_run(delivery: Delivery, is_too_new: bool) -> ControlFlow | None:
     envelope = delivery.envelope
-    if envelope.v > VERSION or (envelope.uses and extensions.missing(envelope.uses)):
+    early_by = envelope.due_at - clock.now()
+    if early_by > 0:
+        return Wait(early_by)
+    if is_too_new:
         return Unrecognized(UnknownJob(f"{envelope.job} needs a newer sqsjobs. Upgrade it here."))
-    delivery.cls = registry.find(envelope.job)
-    if delivery.cls:
-        delivery.options = registry.options_of(delivery.cls)
-    delivery.features = extensions.active(delivery.options, envelope.uses)
-    if delivery.cls:
-        return None
-    advice = "Check SQSJOBS_APP, or list its old name in former_names."
-    return Unrecognized(UnknownJob(f"There is no job named {envelope.job}. {advice}"))
-
-
-def _open_payload(delivery: Delivery) -> ControlFlow | None:
-    envelope = delivery.envelope
-    if delivery.options.encrypted and "key" not in (envelope.packed or ()):
-        return Fail(UnreadableMessage(f"{envelope.job} must be encrypted, and this one is not."))
-    try:
-        if envelope.packed:
-            delivery.data = packing.unpack(envelope, delivery.connection)
-        else:
-            delivery.data = envelope.data or {}
-    except UnreadableMessage as error:
-        return Fail(error)
-    except ConfigurationError as error:  # a key or the bucket, which the next deploy may bring
-        return Unrecognized(UnknownJob(str(error)))
-    if envelope.redrives > 1:
+    if not delivery.job_class and not SavedOutcome.of(envelope):  # Follow-ups need no class.
+        advice = "Check SQSJOBS_APP, or list its old name in former_names."
+        return Unrecognized(UnknownJob(f"There is no job named {envelope.job}. {advice}"))
+    if redrive.must_fail(envelope):
         return Fail(Redriven("It was redriven twice: it seems to take down the whole worker."))
     return None

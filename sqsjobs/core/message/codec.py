@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json, to_jsonable_python
@@ -17,10 +17,7 @@ from pydantic_core import to_json, to_jsonable_python
 from sqsjobs.core.message.envelope import explain
 from sqsjobs.errors import PayloadError
 
-if TYPE_CHECKING:
-    from sqsjobs.core.job import Job
-
-J = TypeVar("J", bound="Job")
+J = TypeVar("J", bound=BaseModel)
 Data = dict[str, Any]
 Context = dict[str, dict[Any, Any]]
 """pydantic's context. Under "sqsjobs" a field type may leave notes for itself while it is dumped;
@@ -87,11 +84,11 @@ def _mark_unset(value: Any, path: str, unset: Unset) -> None:
             _mark_unset(part, f"{path}.{key}" if path else key, unset)
 
 
-def _dump_plainly(job: Job, context: Context) -> Data:
+def _dump_plainly(job: BaseModel, context: Context) -> Data:
     return job.model_dump(mode="json", context=context, **_FAITHFULLY)
 
 
-def _dump_exactly(job: Job, context: Context) -> Data:
+def _dump_exactly(job: BaseModel, context: Context) -> Data:
     """For what pydantic's JSON loses: secrets, bytes that are not text, and infinities."""
     for name, value in job:  # first, so that a value too deep for pydantic is named
         _check_depth(value, name, 1)

@@ -26,7 +26,7 @@ from sqsjobs.errors import (
 
 MAX_PAYLOAD = 64 * MAX_BYTES
 BILLED_BYTES = 65_536  # SQS bills a request for each of these
-LEAST_LIMIT = 1024  # every queue takes this much
+SMALLEST_QUEUE_LIMIT = 1024  # every queue takes this much
 HEADROOM = 32_768  # left at dispatch for a checkpoint and a failure
 
 _limit_denied: Callable[[], set[str]] = once_per_configuration(set)  # by queue
@@ -90,7 +90,7 @@ def refit(envelope: Envelope, connection: Connection, queue: str) -> Envelope:
     """For a re-send: its objects kept, and made to fit. One from elsewhere has no room to grow."""
     envelope = keep_objects(envelope, connection)
     size = len(envelope.dump())
-    if size > LEAST_LIMIT and size > (room := connection.limits(queue).max_bytes):
+    if size > SMALLEST_QUEUE_LIMIT and size > (room := connection.limits(queue).max_bytes):
         return fit(envelope, connection, room)
     return envelope
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from sqsjobs.core.execute.context import current_job
+from sqsjobs.core.execute.delivery import current_delivery
 from sqsjobs.core.job import Job
 
 # The environment variable that names the file in which the worker's runs are recorded.
@@ -30,12 +30,12 @@ class Probe(Job):
     backoff = 1
 
     def handle(self) -> None:
-        current = current_job()
+        current = current_delivery.get()
         runs_file = Path(os.environ[RUNS_FILE_VARIABLE])
-        run = ProbeRun(job_id=current.id, attempt=current.attempts, started_at=time.time())
+        run = ProbeRun(job_id=current.envelope.id, attempt=current.attempts, started_at=time.time())
         with runs_file.open("a") as file:
             file.write(run.model_dump_json() + "\n")
-        if len(read_runs(runs_file, current.id)) <= self.failing_runs:
+        if len(read_runs(runs_file, current.envelope.id)) <= self.failing_runs:
             raise RuntimeError("This failure is part of the rehearsal.")
 
 

@@ -37,7 +37,7 @@ def queue_faults(connection: Connection, queue: str) -> Iterator[Fault]:
             setting(connection, queue, MaximumMessageSize=MAX_BYTES),
         )
     dead_letters = connection.dead_letters(queue)
-    if info.max_receives < (fifo.LEAST_RECEIVES if is_fifo(queue) else LEAST_RECEIVES):
+    if info.max_receives < (fifo.LEAST_MAX_RECEIVES if is_fifo(queue) else LEAST_RECEIVES):
         policy = {"deadLetterTargetArn": dead_letters, "maxReceiveCount": redrive_after(queue)}
         yield Fault(
             f"Its maxReceiveCount is {info.max_receives}. Throttling, deploys and waits on FIFO "

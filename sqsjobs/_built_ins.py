@@ -1,0 +1,72 @@
+"""Attaching the built-in features to the core. `import sqsjobs` does this.
+
+Each feature is imported only when a job needs it, which keeps a Lambda cold start short.
+"""
+
+import os
+import sys
+
+from sqsjobs import connections
+from sqsjobs.connections.base import Connection
+from sqsjobs.core import extensions
+from sqsjobs.core.definition import discovery
+from sqsjobs.core.extensions import Extension
+
+
+def register() -> None:
+    """Register the extensions (the outermost first), the `sync` connection and Django's loader."""
+    extensions.register("trace", _tracing, lambda options: _app_uses_opentelemetry())
+    extensions.register("batch", _batch_members)
+    extensions.register("chain", _chain_steps)
+    extensions.register("unique", _unique, lambda options: options.unique_for)
+    extensions.register("debounce", _debounce, lambda options: options.debounce)
+    connections.register("sync", _inline_connection)
+    discovery.framework_loaders.append(_load_django_project)
+
+
+def _app_uses_opentelemetry() -> bool:
+    # Tracing has no set-up call of its own: the app turns it on by importing the SDK.
+    return "opentelemetry.sdk.trace" in sys.modules
+
+
+def _tracing() -> Extension:
+    from sqsjobs.telemetry.tracing import Tracing
+
+    return Tracing()
+
+
+def _batch_members() -> Extension:
+    from sqsjobs.workflows.members import Members
+
+    return Members()
+
+
+def _chain_steps() -> Extension:
+    from sqsjobs.workflows.chains import Steps
+
+    return Steps()
+
+
+def _unique() -> Extension:
+    from sqsjobs.workflows.unique import Unique
+
+    return Unique()
+
+
+def _debounce() -> Extension:
+    from sqsjobs.workflows.debounce import Debounce
+
+    return Debounce()
+
+
+def _inline_connection() -> Connection:
+    from sqsjobs.core.execute.inline import InlineConnection
+
+    return InlineConnection()
+
+
+def _load_django_project() -> None:
+    if os.environ.get("DJANGO_SETTINGS_MODULE"):
+        from sqsjobs.contrib.django.discovery import load
+
+        load()

@@ -1,0 +1,80 @@
+"""What becomes of each job in a process that has died or been killed.
+
+A job loses a try only if it is surely at fault:
+
+- It ran past its timeout, and either the process confirmed the interrupt or it was the only job at
+  work there. Otherwise another job may have frozen the process, and used up this one's time.
+- The process crashed, and it was the only job at work there.
+
+Every other job that was cut short keeps its tries. If the cause was a crash, a frozen process or
+another job's timeout, it runs again in a process of its own. There a culprit shows itself without
+harming others, and an innocent job cannot be interrupted by a neighbour a second time.
+"""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from sqsjobs.runner.frames import Charge
+from sqsjobs.runner.held_job import HeldJob, Stage, StopReason
+
+MAX_PROCESS_DEATHS = 3
+
+
+class Next(Enum):
+    ANOTHER_PROCESS = auto()  # It is run again or settled here, as its fields now say.
+    HAND_BACK = auto()  # The runtime itself stopped it, so it goes back to its queue.
+    GIVE_UP = auto()  # Processes keep dying around it, so it is left to the queue's redrive.
+
+
+def assign_blame(jobs: Sequence[HeldJob], crash: str | None, now: float) -> dict[HeldJob, Next]:
+    """Set each job's `charge` or `must_run_alone`, and return where it is to go next.
+
+    Args:
+        jobs: All that were in the process.
+        crash: How the process died, as in "exited with code 3". None if the parent killed it.
+        now: The time on the monotonic clock.
+    """
+    at_work = sum(job.stage is not Stage.WAITING for job in jobs)
+    return {job: _blame_one(job, crash, at_work, now) for job in jobs}
+
+
+def _blame_one(job: HeldJob, crash: str | None, jobs_at_work: int, now: float) -> Next:
+    if job.stage is Stage.WAITING:
+        is_unexplained = crash and not jobs_at_work
+        return _count_death(job) if is_unexplained else Next.ANOTHER_PROCESS
+
+    stop = job.stop
+    if (stop and stop.reason is StopReason.RUNTIME) or not (stop or crash):
+        return Next.HAND_BACK
+
+    was_alone = jobs_at_work == 1
+    timed_out = stop and stop.reason is StopReason.TIMEOUT and (stop.was_delivered or was_alone)
+    crashed = not stop and was_alone
+    if not (timed_out or crashed):
+        job.must_run_alone = True
+        return Next.ANOTHER_PROCESS
+
+    if job.stage is Stage.RUNNING:
+        seconds = now - job.stage_began_at
+        if stop:
+            job.charge = Charge("timeout", stop.timeout_text, stop.traceback, seconds)
+        else:
+            job.charge = Charge("crash", f"Its process {crash}.", "", seconds)
+        return Next.ANOTHER_PROCESS
+
+    # It was `failed()`, a listener or a follow-up that hung or crashed, and it may do so again.
+    job.must_run_alone = True
+    if job.stage is Stage.IN_FAILED_HOOK:  # The core counts how often that is begun.
+        return Next.ANOTHER_PROCESS
+    return _count_death(job)
+
+
+def _count_death(job: HeldJob) -> Next:
+    job.process_deaths += 1
+    if job.process_deaths < MAX_PROCESS_DEATHS:
+        return Next.ANOTHER_PROCESS
+    if job.process_deaths == MAX_PROCESS_DEATHS and job.state.saved_outcome:
+        # Giving up would lose the saved outcome, and the job would run again.
+        job.charge = Charge("crash", "Its process kept dying after the job had ended.", "", 0)
+        return Next.ANOTHER_PROCESS
+    return Next.GIVE_UP

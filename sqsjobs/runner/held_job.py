@@ -1,0 +1,68 @@
+"""What the parent of a job process knows about one message that it holds."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from math import inf
+
+from sqsjobs.connections.base import Message
+from sqsjobs.connections.fifo_order import fifo_group
+from sqsjobs.core.execute.runtime_hooks import NO_STATE, PreviousRun, RunState
+from sqsjobs.runner.frames import Charge, previous_run
+
+
+class Stage(Enum):
+    WAITING = auto()  # Nothing has been done with it in its present process, if it has one.
+    RUNNING = auto()
+    SETTLING = auto()  # The job's own code has ended, or was never going to run.
+    IN_FAILED_HOOK = auto()
+
+
+class StopReason(Enum):
+    TIMEOUT = auto()  # The job has run out of time.
+    NEIGHBOUR = auto()  # Its process has to be killed because of another job.
+    RUNTIME = auto()  # The worker is stopping, the lease is lost, or Lambda's deadline is near.
+
+
+@dataclass
+class Stop:
+    """An order to end a job's run."""
+
+    reason: StopReason
+    kill_at: float  # If the job is still in its process at this time, the process has to go.
+    timeout_text: str = ""
+    was_delivered: bool = False  # The process has confirmed that it raised an error in the job.
+    traceback: str = ""
+
+
+class HeldJob:
+    """A message, from its receive until it is deleted or handed back."""
+
+    # These describe its time in its present process. The times are on the monotonic clock.
+    ticket = 0
+    stage = Stage.WAITING
+    start_by: float | None = None
+    stage_began_at = 0.0
+    time_limit = inf  # The seconds that its present stage may take.
+    deadline = inf
+    stop: Stop | None = None
+
+    # These stay when it moves to another process.
+    state: RunState = NO_STATE
+    charge: Charge | None = None
+    must_run_alone = False
+    process_deaths = 0  # Those for which neither it nor any other job's run can be blamed.
+    missed_starts = 0  # How often it was taken back from a process that did not start it in time.
+
+    def __init__(self, message: Message) -> None:
+        self.message = message
+        self.fifo_group = fifo_group(message.queue, message.group)
+
+    @property
+    def has_run(self) -> bool:
+        """Whether its run is over, so that a process has only to settle it."""
+        return bool(self.charge or self.state.saved_outcome)
+
+    @property
+    def previous_run(self) -> PreviousRun:
+        """What the core has to know in order to carry on with it."""
+        return previous_run(self.state, self.charge)
