@@ -139,10 +139,12 @@ def test_a_redis_that_evicts_is_refused(site, url, request):
 
 def test_redis_can_be_the_store_for_sqs(site, empty):
     site.set(SQSJOBS_STORE=(url := empty("redis")))
-    Scripted(runs=("save page-7;crash",)).dispatch()
-    site.run("work", "--once")
-    assert site.failures()[0]["type"] == "JobCrashed"
-    assert redis_client(url).keys("sqsjobs:store::checkpoint:*")
+    Scripted(runs=("save page-7;gate gate",)).dispatch()
+    site.work()
+    site.until(lambda: redis_client(url).keys("sqsjobs:store::checkpoint:*"))
+    (site.folder / "gate").touch()
+    site.drained()
+    assert not redis_client(url).keys("sqsjobs:store::checkpoint:*")
 
 
 @pytest.mark.parametrize("scheme", ["postgresql", "POSTGRES", "redis"])

@@ -12,10 +12,9 @@ from sqsjobs.core.definition.options import Options
 from sqsjobs.core.execute import control_flow
 from sqsjobs.core.execute.decide import decide
 from sqsjobs.core.execute.outcomes import Done, Failed, Released, Retry
-from sqsjobs.core.execute.process import process
-from sqsjobs.core.execute.runtime_hooks import RuntimeHooks
 from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.errors import JobTimeout, PayloadError
+from sqsjobs.testing.fakes import deliver
 
 seeded = settings(
     derandomize=True, deadline=None, max_examples=300, suppress_health_check=list(HealthCheck)
@@ -59,8 +58,7 @@ def test_any_body_gives_an_outcome(caplog, body):
         queues = jobs.connection
         queues.send("default", [SendEntry(body)])
         [message] = queues.receive("default", limit=1, wait=0, lease=60)
-        assert process(message, queues, RuntimeHooks()) == (None, "")
-        queues.delete("default", [message.handle])
+        deliver(message, queues)
         clock.offset = 1e12
         later = queues.receive("default", limit=9, wait=0, lease=60)
         failed = queues.receive("default-failed", limit=9, wait=0, lease=60)
@@ -110,7 +108,9 @@ def test_decide_spends_only_failures_and_keeps_every_bound(options, story):
         assert envelope.dump() == before
         assert outcome[0] == decide(happened, options, envelope, now, now)[0]
         assert isinstance(outcome, Done) == isinstance(happened, control_flow.Delete | None)
-        waiting = isinstance(happened, control_flow.Wait | control_flow.Unrecognized)
+        waiting = isinstance(
+            happened, control_flow.Wait | control_flow.Release | control_flow.Unrecognized
+        )
         if isinstance(outcome, Done | Failed):
             assert type(happened) is not control_flow.Wait
             return

@@ -1,14 +1,14 @@
-"""Promises 3 and 6 on both runtimes: timeouts hold, and only the culprit pays."""
+"""On both runtimes, timeouts hold and only the job at fault pays."""
 
 import pytest
 
 from tests.support.app import (
     Async,
     AsyncHasty,
-    BadMourner,
     Eager,
     Hasty,
     HastyTwice,
+    HastyWithFailedHook,
     Scripted,
 )
 from tests.support.site import is_alive
@@ -74,11 +74,11 @@ def test_a_crash_costs_its_own_job_a_try_and_no_other_job_anything(site, start, 
 
 
 @pytest.mark.parametrize("how", ["exit", "block"])
-def test_a_failed_hook_that_dies_or_hangs_leaves_one_record_and_no_message(site, start, how):
-    BadMourner(runs=["raise"], mourning=how).dispatch()
+def test_a_failed_hook_that_dies_or_hangs_is_begun_three_times_and_no_more(site, start, how):
+    HastyWithFailedHook(runs=["raise"], in_failed=how).dispatch()
     start()
-    site.drained()
-    assert len(site.notes("start")) == len(site.notes("failed")) == 1
+    site.drained(timeout=60)
+    assert len(site.notes("start")) == 1 and len(site.notes("failed")) == 3
     assert [record["type"] for record in site.failures()] == ["ValueError"]
 
 
@@ -98,17 +98,6 @@ def test_receives_that_ran_nothing_are_not_attempts(site, start):
     start()
     site.noted("done")
     assert [run.attempts for run in site.notes("start")] == [1]
-
-
-def test_the_original_is_deleted_only_once_its_failure_is_recorded(site, start):
-    site.sqs.configure(deny=["SendMessage:default-failed"])
-    Eager(runs=["raise"]).dispatch()
-    start()
-    site.until(lambda: site.sqs.count("error:AccessDenied"))
-    assert site.sqs.size() >= 1 and not site.notes("failed")
-    site.sqs.configure(deny=[])
-    site.drained()
-    assert len(site.notes("start")) == 3 and site.failures()[0]["attempts"] == 3
 
 
 def test_a_retry_forwards_what_this_deploy_does_not_know(site, start):

@@ -4,18 +4,20 @@ import pytest
 from pydantic import SecretStr, ValidationError
 
 from sqsjobs import Job, current_job, stores
-from sqsjobs.errors import AccessDenied, Unavailable
+from sqsjobs.errors import StoreDenied, StoreUnavailable
 from tests.support.app import Async, Followed, Scripted
 
 
 def test_any_exception_is_one_failure_however_it_behaves(site, start):
+    names = ["Empty", "GeneratorExit", "KeyboardInterrupt", "Proxy", "SystemExit"]
     for cls in (Scripted, Async):
-        for error in ("Empty", "Proxy"):
+        for error in names:
             cls(runs=[f"throw {error}"]).dispatch()
     start()
     site.drained(timeout=15)
-    assert sorted(record["type"] for record in site.failures()) == ["Empty"] * 2 + ["Proxy"] * 2
-    assert len(site.notes("start")) == len(site.notes("failed")) == 4
+    assert sorted(record["type"] for record in site.failures()) == sorted(names * 2)
+    assert len(site.notes("start")) == len(site.notes("failed")) == 10
+    assert len({note.pid for note in site.notes("start")}) == 1
 
 
 def test_a_process_that_a_job_forks_settles_nothing_and_keeps_its_exit_code(site, start):
@@ -73,7 +75,7 @@ def test_the_next_run_gets_what_was_saved_and_not_what_was_changed_since(jobs, m
     assert seen == [1, 1, 1]
 
 
-@pytest.mark.parametrize("error", [AccessDenied, Unavailable])
+@pytest.mark.parametrize("error", [StoreDenied, StoreUnavailable])
 def test_a_store_that_cannot_be_read_costs_a_checkpointing_job_no_try(jobs, monkeypatch, error):
     def refuse(*arguments):
         raise error("no")

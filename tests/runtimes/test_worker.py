@@ -16,10 +16,6 @@ from tests.support.app import Async, AsyncHasty, Hasty, Scripted, Thrice
 from tests.support.site import free_port, is_alive
 
 
-def open_gate(site, name="gate"):
-    (site.folder / name).touch()
-
-
 def test_json_lines_say_what_happened_and_hold_no_payload(site):
     Thrice(key="hunter2", runs=["release 0", "retry 0", "raise"]).dispatch()
     site.sqs.send({"job": "tests.support.app.Scripted", "data": {"runs": "hunter2"}})
@@ -64,7 +60,7 @@ def test_concurrency_is_reached_and_not_exceeded_and_long_jobs_are_not_hoarded(s
     site.until(lambda: site.sqs.calls("ChangeMessageVisibilityBatch") >= 2)
     assert sorted(Counter(run.pid for run in runs).values()) == [3, 3]
     assert len(site.notes("start")) == site.sqs.depth()["in_flight"] == 6
-    open_gate(site)
+    site.open_gate()
     site.drained()
 
 
@@ -91,7 +87,7 @@ def test_slow_jobs_after_a_burst_are_spread_over_the_free_workers(site):
     site.drained()
     dispatch_many(Scripted(key="slow", runs=["gate gate"]) for _ in range(10))
     assert len({run.pid for run in site.noted("start", 10, "slow")}) == 2
-    open_gate(site)
+    site.open_gate()
     site.drained()
     assert len(site.notes("start", "slow")) == 10
 
@@ -113,7 +109,7 @@ def test_neighbours_of_a_timeout_get_their_grace_and_then_go_back_uncharged(site
     site.noted("start", 2)
     Hasty(key="culprit", runs=["gate never"]).dispatch()
     site.noted("cleanup")
-    open_gate(site)
+    site.open_gate()
     site.drained()
     assert [note.key for note in site.notes("failed")] == ["culprit"]
     assert [run.attempts for run in site.notes("start", "slow")] == [1, 1]
@@ -178,7 +174,7 @@ def test_a_graceful_stop_finishes_the_quick_and_hands_back_the_slow_once(site):
     for process in [*worker.children(), worker.process]:  # as systemd does
         process.terminate()
     site.until(lambda: "Stopping" in worker.output)
-    open_gate(site)
+    site.open_gate()
     assert worker.wait() == 0
     assert [note.key for note in site.notes("done")] == ["quick"]
     assert site.sqs.depth() == {"visible": 2, "in_flight": 0, "delayed": 0}
@@ -238,7 +234,7 @@ def test_restart_lets_the_job_finish_and_spares_workers_started_later(stored_sit
     site.noted("start")
     site.run("restart")
     site.until(lambda: "a restart was asked for" in worker.output)
-    open_gate(site)
+    site.open_gate()
     assert worker.wait() == 0 and len(site.notes("start")) == len(site.notes("done")) == 1
 
 

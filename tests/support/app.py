@@ -1,9 +1,11 @@
 """The jobs that tests run in real workers. Each follows a script and writes to the ledger."""
 
 import asyncio
+import builtins
 import contextvars
 import ctypes
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -13,9 +15,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic import field_validator
+
 from sqsjobs import Job, JobTimeout, current_job, on
 from sqsjobs._util import clock
 from sqsjobs.events import JobDone, ProcessStarted, ProcessStopping
+from sqsjobs.middleware import RateLimited
 from tests.support.ledger import note, read
 
 leftover = contextvars.ContextVar("leftover", default=None)
@@ -85,7 +90,7 @@ class Scripted(Job):
             case "raise":
                 raise ValueError("it broke")
             case "throw":
-                raise globals()[argument]("it broke")
+                raise (globals() | vars(builtins))[argument]("it broke")
             case "release":
                 self.release(float(argument))
             case "retry":
@@ -106,6 +111,10 @@ class Scripted(Job):
                 self.block(ctypes.CDLL(None))
             case "freeze":  # the same, holding the GIL
                 self.block(ctypes.PyDLL(None))
+            case "hog":  # The same, for only this many seconds.
+                ctypes.PyDLL(None).sleep(int(argument))
+            case "environment":
+                note("environment", self.key, value=os.environ.get(argument))
             case "spawn":
                 child = subprocess.Popen(["sleep", "300"], start_new_session=argument == "detached")
                 note("child", self.key, child=child.pid)
@@ -197,12 +206,39 @@ class AsyncHasty(Async):
     timeout = 1
 
 
-class BadMourner(Hasty):
-    mourning: str
+class WithFailedHook(Scripted):
+    """Its `failed()` follows a script too."""
+
+    in_failed: str
 
     def failed(self, error):
         super().failed(error)
-        self.do(self.mourning)
+        self.do(*self.in_failed.split())
+        note("failed() ended", self.key)
+
+
+class HastyWithFailedHook(WithFailedHook):
+    timeout = 1
+
+
+class Unique(Scripted):
+    unique_for = 600
+
+
+class Limited(Hasty):
+    def middleware(self):
+        return [RateLimited("tests", limit=10_000)]
+
+
+class TooLargeToDecode(Scripted):
+    """Building it in a job process kills that process, as running out of memory would."""
+
+    @field_validator("key")
+    @classmethod
+    def die(cls, key):
+        if "pytest" not in sys.modules:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return key
 
 
 class Followed(Hasty):

@@ -19,6 +19,7 @@ class Function:
         self.log, self.environment = folder / "lambda.log", dict(environment)
         self.python = python
         self.replies = []
+        self.request_ids = []
         self.process = self._poller = None
         self._stopped = threading.Event()
 
@@ -73,13 +74,15 @@ class Function:
             queue.SimpleQueue() for _ in range(3)
         ]
         timeout = self.timeout
+        request_ids = self.request_ids
 
         class RuntimeApi(BaseHTTPRequestHandler):
             def do_GET(self):
                 if (event := events.get()) is None:
                     return
+                request_ids.append(str(uuid4()))
                 headers = {
-                    "Lambda-Runtime-Aws-Request-Id": uuid4(),
+                    "Lambda-Runtime-Aws-Request-Id": request_ids[-1],
                     "Lambda-Runtime-Deadline-Ms": int((time.time() + timeout) * 1000),
                     "Lambda-Runtime-Invoked-Function-Arn": "arn:aws:lambda:us-east-1:1:function:f",
                     "Lambda-Runtime-Trace-Id": f"Root={uuid4()}",

@@ -111,14 +111,31 @@ class Site(ExitStack):
         os.replace(self.folder / "clock.new", self.folder / "clock")
         self.sqs.expire()
 
-    def until(self, condition, timeout=30):
-        def logs():
-            return "".join(f"\n{log.read_text()[-3000:]}" for log in self.folder.glob("*.log"))
+    def logs(self):
+        """Return the end of each worker's and function's output."""
+        return "".join(f"\n{log.read_text()[-3000:]}" for log in self.folder.glob("*.log"))
 
-        return until(condition, timeout, lambda: f"{self.sqs.stats()['queues']}{logs()}")
+    def until(self, condition, timeout=30):
+        return until(condition, timeout, lambda: f"{self.sqs.stats()['queues']}{self.logs()}")
 
     def drained(self, *queues, timeout=30):
         self.until(lambda: not any(map(self.sqs.size, queues or ["default"])), timeout)
+
+    def open_gate(self, name="gate"):
+        """Let the jobs go on that wait in a `gate` step."""
+        (self.folder / name).touch()
+
+    def skip_delays_until(self, condition, timeout=30):
+        """Wait for the condition, and meanwhile move time past the delay of each waiting job."""
+
+        def check():
+            depths = self.sqs.stats()["queues"].values()
+            is_idle = not any(depth["in_flight"] or depth["visible"] for depth in depths)
+            if is_idle and any(depth["delayed"] for depth in depths):
+                self.advance(15)
+            return condition()
+
+        return self.until(check, timeout)
 
     def notes(self, what=None, key=None):
         return ledger.read(what, key)
