@@ -58,8 +58,17 @@ def fresh_state(monkeypatch, tmp_path):
 
 @pytest.fixture
 def sqs():
-    with StandIn() as server:
+    """The SQS stand-in, with sparse receives, false empties, lagging counts and FIFO's quota."""
+    with StandIn(rough=True) as server:
+        # Slow creation would add a second to every test. The tests of provisioning turn it on.
+        server.configure(settle_s=0)
         yield server
+
+
+@pytest.fixture
+def smooth_sqs(sqs):
+    """For a test that makes receives of its own, or that expects exact counts at once."""
+    sqs.configure(rough=False)
 
 
 @pytest.fixture

@@ -23,10 +23,10 @@ from sqsjobs.worker.config import Config
 from sqsjobs.worker.coordinator import Coordinator
 
 LONG_WAIT_S = 20
+SHORT_WAIT_S = 2
+# The lower a poll's wait, the likelier SQS is to answer with nothing although there are messages.
+# So a poll this brief is never what decides on priority, or that the worker has run out of work.
 BRIEF_WAIT_S = 1
-# SQS now and then answers a brief poll with nothing although there are messages. So before the
-# worker exits on an empty queue, it asks once more with a longer wait.
-CONFIRMING_WAIT_S = 2
 MAX_POLLS_PER_QUEUE = 32
 LATENCY_MARGIN_S = 0.1
 HUNG_AFTER_S = 180
@@ -143,12 +143,12 @@ class Poller:
         self._coordinator.spawn(self._receive(queue, poll))
 
     def _wait_for_next_poll(self, queue: PolledQueue, now: float) -> int:
-        if self._config.stop_when_empty and queue.empty_replies_in_a_row:
-            return CONFIRMING_WAIT_S
+        if self._config.brief_polls:
+            must_confirm = self._config.stop_when_empty and queue.empty_replies_in_a_row
+            return SHORT_WAIT_S if must_confirm or len(self.queues) > 1 else BRIEF_WAIT_S
         # A poll cannot be cancelled, so only one on each queue is long.
-        has_long_poll = any(poll.wait > BRIEF_WAIT_S for poll in queue.open_polls)
-        if self._config.brief_polls or has_long_poll:
-            return BRIEF_WAIT_S
+        if any(poll.wait > SHORT_WAIT_S for poll in queue.open_polls):
+            return SHORT_WAIT_S
         return ceil(min(LONG_WAIT_S, max(self._ends_at - now, BRIEF_WAIT_S)))
 
     async def _receive(self, queue: PolledQueue, poll: _Poll) -> None:

@@ -14,6 +14,7 @@ def connection(request):
         return MemoryConnection()
     if request.param in KINDS:
         return connections.get(request.getfixturevalue("empty")(request.param))
+    request.getfixturevalue("smooth_sqs")
     request.getfixturevalue("site")
     return connections.get("sqs")
 

@@ -9,6 +9,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
@@ -261,6 +262,7 @@ def test_bulk_names_its_refusals_even_when_the_generator_breaks_after_them(site)
 
 
 @pytest.mark.parametrize("hours", [12, 24])
+@pytest.mark.usefixtures("smooth_sqs")
 def test_a_backoff_beyond_sqs_longest_lease_is_kept(site, hours):
     Eager(runs=[f"retry {hours * 3600}", "ok"]).dispatch()
     for leap in (0, hours * 3600 - 60, 60):
@@ -270,3 +272,11 @@ def test_a_backoff_beyond_sqs_longest_lease_is_kept(site, hours):
         [record] = event["Records"]
         site.sqs.call("DeleteMessage", "default", ReceiptHandle=record["receiptHandle"])
     assert [run.attempts for run in site.notes("start")] == [1, 2]
+
+
+@pytest.mark.parametrize("option", [{"id": "7"}, {"uses": {"batch": {"id": "7"}}}])
+def test_the_parts_of_a_message_cannot_be_set_through_dispatch(jobs, option):
+    for dispatch in (Scripted().dispatch, partial(dispatch_many, [Scripted()])):
+        with pytest.raises(TypeError, match=f"no option '{next(iter(option))}'"):
+            dispatch(**option)
+    jobs.assert_not_dispatched()

@@ -100,3 +100,21 @@ def test_fifo_progress_and_controls(stored):
     handler(event)
     assert seen == [(Sample(text="ordered"), 2, None)]
     assert controls.read().paused == ["mail"] and controls.read().restarted_at > 0
+
+
+def test_a_message_that_has_only_follow_ups_left(jobs):
+    called = []
+
+    class FollowedUp(Job):
+        job_name = "formats.FollowedUp"
+
+        def handle(self):
+            called.append("handle")
+
+        def failed(self, error):
+            called.append(type(error))
+
+    samples = json.loads((ROOT / "tests/formats/follow_ups/v1.json").read_text())
+    jobs.advance(60)
+    handler(lambda_event(samples["failed() is left to do"]))
+    assert called == [KeyError] and not failed.find()

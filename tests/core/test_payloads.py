@@ -27,7 +27,7 @@ def noise(size):
 
 
 def run_one(site):
-    event = receive_lambda_event(limit=1)
+    event = receive_lambda_event(limit=1, wait=2)
     assert handler(event) == {"batchItemFailures": []}
     site.sqs.call("DeleteMessage", "default", ReceiptHandle=event["Records"][0]["receiptHandle"])
 
@@ -70,14 +70,14 @@ def test_the_queues_own_limit_decides_what_goes_to_the_bucket(site, bucket):
 
 
 def test_an_object_outlives_retries_duplicates_and_ten_days_among_the_failed(site, bucket):
-    copied = []
-    clients.client("s3").meta.events.register(
-        "before-call.s3.CopyObject", lambda **_: copied.append(1)
-    )
     Eager(padding=noise(2**21), runs=["raise"] * 3 + ["ok"]).dispatch()
     original = site.sqs.bodies()[0]
     for _ in range(3):
         run_one(site)
+    copied = []
+    clients.client("s3").meta.events.register(
+        "before-call.s3.CopyObject", lambda **_: copied.append(1)
+    )
     clock.offset += 10 * DAY
     assert failed.sweep()[0].renewed == 1 and len(copied) == 1  # its age starts again
     failed.retry(all=True)

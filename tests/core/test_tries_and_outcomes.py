@@ -12,7 +12,7 @@ from sqsjobs.core.definition import registry
 from sqsjobs.errors import ManuallyFailed, TooManyReleases, Unavailable, UnknownJob
 from sqsjobs.failed import find, retry
 
-runs, mourned = [], []
+runs, failed_calls = [], []
 
 
 class Case(Job):
@@ -27,13 +27,13 @@ class Case(Job):
             raise KeyError("broken")
 
     def failed(self, error):
-        mourned.append(error)
+        failed_calls.append(error)
 
 
 @pytest.fixture(autouse=True)
 def empty_lists():
     runs.clear()
-    mourned.clear()
+    failed_calls.clear()
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_one_try_by_default_and_the_class_beats_the_workers_flags(jobs):
         tries = 1
 
     Case().dispatch()
-    assert live(jobs, 5) == [] and len(mourned) == 1
+    assert live(jobs, 5) == [] and len(failed_calls) == 1
     registry.set_defaults({"tries": 3, "backoff": 7})
     assert registry.options_of(Own).tries == 1
     runs.clear()
@@ -73,7 +73,7 @@ def test_the_last_backoff_repeats_and_the_last_try_fails_at_once(jobs, count, wa
 
     Flaky().dispatch()
     assert live(jobs, sum(waits) + 1) == waits
-    assert [type(error) for error in mourned] == [KeyError]
+    assert [type(error) for error in failed_calls] == [KeyError]
 
 
 def test_a_release_spends_no_try_and_has_a_bound_of_its_own(jobs):
@@ -83,7 +83,7 @@ def test_a_release_spends_no_try_and_has_a_bound_of_its_own(jobs):
 
     Shy(steps=["release"]).dispatch()
     assert live(jobs, 40) == [5] * 4
-    assert [type(error) for error in mourned] == [TooManyReleases]
+    assert [type(error) for error in failed_calls] == [TooManyReleases]
 
 
 def test_the_backoff_index_counts_only_failures(jobs):
@@ -108,7 +108,7 @@ def test_retry_for_replaces_tries_unless_the_class_sets_them(jobs):
     assert live(jobs, 90) == [10] * 6
     runs.clear()
     Bounded().dispatch()
-    assert live(jobs, 90) == [10] and len(mourned) == 2
+    assert live(jobs, 90) == [10] and len(failed_calls) == 2
 
 
 def test_the_deadline_runs_from_the_first_run_and_a_retry_renews_it(jobs):
@@ -198,7 +198,7 @@ def test_failed_always_gets_an_exception(jobs, reason, kind, text):
 
     Quitter().dispatch()
     live(jobs, 1)
-    assert type(mourned[0]) is kind and text in str(mourned[0])
+    assert type(failed_calls[0]) is kind and text in str(failed_calls[0])
 
 
 def test_each_run_and_failed_get_the_fields_as_dispatched(jobs):
@@ -213,23 +213,23 @@ def test_each_run_and_failed_get_the_fields_as_dispatched(jobs):
             raise KeyError
 
         def failed(self, error):
-            mourned.append((self.count, self.attempts))
+            failed_calls.append((self.count, self.attempts))
 
     Forgetful().dispatch()
     live(jobs, 1)
-    assert runs == [1, 1] and mourned == [(0, 2)]
+    assert runs == [1, 1] and failed_calls == [(0, 2)]
 
 
 def test_a_failure_is_recorded_before_the_failed_hook_and_deleted_after_it(jobs, caplog):
     class Clumsy(Case):
         def failed(self, error):
             describe = jobs.connection.describe
-            mourned.append((describe("default-failed").visible, describe("default").in_flight))
+            failed_calls.append((describe("default-failed").visible, describe("default").in_flight))
             raise RuntimeError("in failed()")
 
     Clumsy().dispatch()
     live(jobs, 1)
-    assert mourned == [(1, 1)]
+    assert failed_calls == [(1, 1)]
     assert find()[0].error == "KeyError: 'broken'" and "in failed()" in caplog.text
     assert jobs.connection.describe("default").in_flight == 0
 
@@ -242,7 +242,7 @@ def test_a_failure_that_cannot_be_recorded_keeps_its_message(jobs, monkeypatch):
     monkeypatch.setattr(jobs.connection, "send", refuse)
     with pytest.raises(Exception, match="down"):
         jobs.drain()
-    assert jobs.connection.describe("default").in_flight == 1 and not mourned
+    assert jobs.connection.describe("default").in_flight == 1 and not failed_calls
 
 
 def test_each_run_has_one_start_and_one_outcome(jobs, heard, caplog):
@@ -272,9 +272,9 @@ def test_an_unknown_class_waits_for_a_deploy_and_then_fails_without_the_hook(job
         job_name = "new"
 
     live(jobs, 299)
-    assert [each.job for each in find()] == ["new"] and len(runs) == len(mourned) == 1
+    assert [each.job for each in find()] == ["new"] and len(runs) == len(failed_calls) == 1
     live(jobs, 3)
-    assert type(jobs.failures[-1].error) is UnknownJob and len(mourned) == 1
+    assert type(jobs.failures[-1].error) is UnknownJob and len(failed_calls) == 1
     assert find(job="never")[0].data == {"a": 1}
 
 
@@ -289,15 +289,21 @@ def test_sync_runs_a_copy_once_through_middleware_and_raises(jobs):
         @contextmanager
         def layer(self, name):
             assert self is not job
-            mourned.append(f"enter {name}")
+            failed_calls.append(f"enter {name}")
             try:
                 yield
             finally:
-                mourned.append(f"exit {name}")
+                failed_calls.append(f"exit {name}")
 
     job = Direct()
     with pytest.raises(KeyError) as error:
         job.dispatch_sync()
-    assert mourned == ["enter outer", "enter inner", "exit inner", "exit outer", error.value]
+    assert failed_calls == [
+        "enter outer",
+        "enter inner",
+        "exit inner",
+        "exit outer",
+        error.value,
+    ]
     Case.dispatch_sync(steps=["release"])
     assert len(live(jobs, 10)) == 1 and find() == []

@@ -94,7 +94,7 @@ def test_each_job_starts_in_a_clean_context_and_async_ones_share_one_loop(site, 
 def test_receives_that_ran_nothing_are_not_attempts(site, start):
     Scripted().dispatch()
     for _ in range(4):
-        site.sqs.call("ReceiveMessage", "default", VisibilityTimeout=0)
+        site.sqs.call("ReceiveMessage", "default", VisibilityTimeout=0, WaitTimeSeconds=2)
     start()
     site.noted("done")
     assert [run.attempts for run in site.notes("start")] == [1]

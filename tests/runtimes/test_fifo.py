@@ -117,10 +117,10 @@ def test_a_wait_beyond_sqs_longest_lease_is_kept(site, start, hours):
 
 def test_a_wait_that_cannot_be_kept_fails_the_job_and_says_why(site):
     send(Thrice(key="a", runs=[f"retry {8 * DAY}"]))
-    handler(receive_lambda_event(QUEUE))
+    handler(receive_lambda_event(QUEUE, wait=2))
     send(Thrice(key="b", runs=["raise"]))
     site.set(SQSJOBS_STORE="none")
-    handler(receive_lambda_event(QUEUE))
+    handler(receive_lambda_event(QUEUE, wait=2))
     too_long, no_store = site.failures(DEAD)
     assert "outlast the queue's retention" in too_long["text"]
     assert "sqsjobs provision" in no_store["text"] and "it broke" in no_store["traceback"]

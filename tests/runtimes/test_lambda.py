@@ -1,11 +1,12 @@
 """The handler under the real `awslambdaric`, and called directly as users' tests call it."""
 
+import cProfile
 import subprocess
 import sys
 
 import pytest
 
-from sqsjobs import dispatch_many
+from sqsjobs import Job, dispatch_many
 from sqsjobs._util import clock
 from sqsjobs.aws_lambda import handler
 from sqsjobs.errors import ConfigurationError
@@ -26,6 +27,7 @@ def test_near_the_deadline_later_jobs_go_back_uncharged_and_none_repeats(site, p
     assert not any("failures" in body for body in site.sqs.bodies())
 
 
+@pytest.mark.usefixtures("smooth_sqs")
 def test_the_first_job_always_starts_and_the_deadline_is_its_timeout(site):
     function = site.function(timeout=6)
     dispatch_many([Scripted(key="first", runs=["block"]), Scripted(key="second")])
@@ -85,6 +87,7 @@ def test_a_waiting_fifo_job_is_kept_whether_or_not_the_mapping_reads_the_answer(
     assert [note.key for note in site.notes("done")] == ["b1", "a1", "a2"]
 
 
+@pytest.mark.usefixtures("smooth_sqs")
 def test_one_function_serves_several_queues(site):
     site.set(SQSJOBS_PREFIX="app-")
     site.provision("mail", "default")
@@ -120,7 +123,7 @@ def test_an_event_whose_jobs_all_succeed_imports_no_boto3(site):
 def test_the_tick_sweeps(site):
     Scripted().dispatch()
     for _ in range(11):
-        site.sqs.call("ReceiveMessage", "default", VisibilityTimeout=0)
+        site.sqs.call("ReceiveMessage", "default", VisibilityTimeout=0, WaitTimeSeconds=2)
     function = site.function()
     assert site.sqs.count("redriven") and "errorType" not in function.invoke({"sqsjobs": "tick"})
     assert function.poll() == NONE_FAILED and site.notes("done")[0].at < clock.now()
@@ -134,3 +137,18 @@ def test_another_kind_of_event_is_refused():
 def test_an_app_that_does_not_import_fails_the_functions_start(site):
     reply = site.function(environment={"SQSJOBS_APP": "absent"}).invoke(lambda_event(Scripted()))
     assert "There is no module 'absent'" in reply["errorMessage"]
+
+
+@pytest.mark.parametrize("queue", ["default", "orders.fifo"])
+def test_the_handlers_work_for_each_record_does_not_grow_with_the_event(jobs, queue):
+    class Instant(Job):
+        def handle(self): ...
+
+    def calls_for_each_record(size):
+        event = lambda_event(*[Instant()] * size, queue=queue)
+        with cProfile.Profile() as profile:
+            handler(event)
+        return sum(entry.callcount for entry in profile.getstats()) / size
+
+    calls_for_each_record(1)  # The first event pays for imports.
+    assert calls_for_each_record(1000) < 1.1 * calls_for_each_record(100)

@@ -108,7 +108,7 @@ def test_a_lost_lease_stops_the_job_uncharged(site, how):
     [child] = site.noted("child")
     if how == "taken":
         site.sqs.expire()
-        site.sqs.call("ReceiveMessage", "default", VisibilityTimeout=600)
+        site.sqs.call("ReceiveMessage", "default", VisibilityTimeout=600, WaitTimeSeconds=2)
     else:
         site.sqs.configure(down=True)
     site.until(lambda: not is_alive(child.pid) and not is_alive(child.child))

@@ -15,8 +15,9 @@ def test_priority_holds_when_receives_are_sparse(site, latency_ms):
     site.work("--queue", "high,low", brief=False)
     site.noted("done", 300, key="high", timeout=60)
     order = [note.key for note in site.notes("start")]
-    # Near the end the last high jobs are on their way in open polls, so low ones may pass them.
-    assert "low" not in order[:200]
+    # The first poll of each queue goes out at once, since the lagging counts say that both are
+    # empty. Near the end the last high jobs are on their way, so low ones may pass them.
+    assert order[:200].count("low") <= 1
 
 
 def test_empty_queues_are_not_polled_in_turn_while_the_last_is_busy(site):

@@ -64,6 +64,7 @@ def test_concurrency_is_reached_and_not_exceeded_and_long_jobs_are_not_hoarded(s
     site.drained()
 
 
+@pytest.mark.usefixtures("smooth_sqs")
 def test_quick_jobs_share_their_requests_and_an_empty_queue_costs_one_poll(site):
     site.provision("empty")
     dispatch_many([Scripted()] * 2000)

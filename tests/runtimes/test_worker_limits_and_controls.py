@@ -70,7 +70,8 @@ def test_earlier_queues_come_first_and_a_paused_one_is_passed_over(stored_site):
         dispatch_many([Scripted(key=queue, runs=["sleep 0.02"])] * 20, queue=queue)
     worker = site.work("--queue", "high,low")
     order = [note.key for note in site.noted("done", 40)]
-    assert order[:15] == ["high"] * 15  # polls overlap at the end of a queue
+    # Polls of the two queues overlap at the start, and as the first queue runs out.
+    assert order[:15].count("low") <= 1
 
     site.run("pause", "high")
     site.until(lambda: "high is paused" in worker.output)

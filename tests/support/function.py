@@ -49,12 +49,18 @@ class Function:
     def poll(self, queue="default", wait=1, limit=10):
         """One turn of the event source mapping. Returns the reply, or None if nothing came."""
         event = receive_lambda_event(queue, wait=wait, limit=limit)
-        if not event["Records"]:
+        records = event["Records"]
+        # As in a batching window, further receives fill the event when SQS gives only a few.
+        for _ in range(limit):
+            if len(records) == limit or not self.sqs.depth(queue)["visible"]:
+                break
+            records += receive_lambda_event(queue, limit=limit - len(records))["Records"]
+        if not records:
             return None
         reply = self.invoke(event)
         if "errorType" not in reply:
             named = reply["batchItemFailures"] if self.partial_batch else []
-            for record in event["Records"]:
+            for record in records:
                 if {"itemIdentifier": record["messageId"]} not in named:
                     self.sqs.call("DeleteMessage", queue, ReceiptHandle=record["receiptHandle"])
         return reply

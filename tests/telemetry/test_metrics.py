@@ -138,6 +138,7 @@ def test_a_store_that_is_down_stops_neither_the_jobs_nor_the_exit(site):
     assert worker.wait(20) == 0 and "Traceback" not in worker.output
 
 
+@pytest.mark.usefixtures("smooth_sqs")
 def test_depth_is_measured_once_a_minute_and_a_missing_queue_costs_no_runs(stored_site):
     clock.offset = 60 - clock.now() % 60
     runs = RunCounts()
