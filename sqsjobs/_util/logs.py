@@ -1,4 +1,4 @@
-"""Log lines: for people on a terminal, JSON anywhere else. They never hold a payload."""
+"""The log's two formats: coloured text on a terminal, and JSON elsewhere. Neither has payloads."""
 
 import logging
 import re
@@ -14,50 +14,79 @@ from sqsjobs._util.tracebacks import format_traceback
 
 log = logging.getLogger("sqsjobs")
 
-_COLOURS = {"running": 34, "done": 32, "released": 36, "retry": 33, "failed": 31}
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# The ANSI colour code for each word that can begin a job's line.
+_COLOURS = {
+    "running": 34,
+    "done": 32,
+    "released": 36,
+    "retry": 33,
+    "failed": 31,
+    "skipped": 35,
+    "cancelled": 35,
+}
+_CONTROL_CHARACTERS = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 def printable(text: str) -> str:
-    """The text with whatever would drive a terminal spelt out. Tabs and newlines stay."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+    """Return the text with control characters escaped, so that it cannot control a terminal.
+
+    Tabs and newlines are kept.
+    """
+    return _CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def install(terminal: bool) -> None:
-    """Send our lines, and the app's unless it has set up logging itself, to standard output."""
+    """Send the log of sqsjobs to standard output, and the app's too unless it has a handler.
+
+    Args:
+        terminal: Whether to write coloured text for people. Otherwise each line is JSON.
+    """
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(TerminalFormat() if terminal else JsonFormat())
-    log.handlers, log.propagate, log.disabled = [handler], False, False
+    log.handlers = [handler]
+    log.propagate = False
+    log.disabled = False  # The app's `dictConfig` disables the loggers that it does not name.
     log.setLevel(logging.DEBUG if terminal else logging.INFO)
     if not logging.root.handlers:
         logging.root.addHandler(handler)
 
 
 class JsonFormat(logging.Formatter):
+    """Formats a record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": f"{_utc_second(int(record.created))}.{int(record.msecs):03}Z",
             "level": record.levelname.lower(),
         }
-        if fields := getattr(record, "sqsjobs", None):
+        fields = getattr(record, "sqsjobs", None)
+        if fields:
             line |= fields
         else:
             line |= {"logger": record.name, "message": printable(record.getMessage())}
-            if job_id := getattr(record, "job_id", None):
+            job_id = getattr(record, "job_id", None)
+            if job_id:
                 line |= {"job": getattr(record, "job_name", ""), "id": job_id}
-        if record.exc_info and (error := record.exc_info[1]) is not None:
+        error = record.exc_info[1] if record.exc_info else None
+        if error is not None:
             line["traceback"] = format_traceback(error)
         return to_json(line, ensure_ascii=True).decode()
 
 
 class TerminalFormat(logging.Formatter):
+    """Formats a record as coloured text, with any traceback indented below it."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = f"\x1b[2m{self.formatTime(record, '%H:%M:%S')}\x1b[0m "
-        if fields := getattr(record, "sqsjobs", None):
+        fields = getattr(record, "sqsjobs", None)
+        if fields:
             line += _job_line(fields)
         else:
             line += printable(record.getMessage())
-        if record.exc_info and (error := record.exc_info[1]) is not None:
+        error = record.exc_info[1] if record.exc_info else None
+        if error is not None:
             trace = printable(format_traceback(error))
             line += "".join(f"\n    \x1b[2m{row}\x1b[0m" for row in trace.splitlines())
         return line
@@ -78,4 +107,5 @@ def _job_line(fields: dict[str, Any]) -> str:
 
 @lru_cache(maxsize=1)
 def _utc_second(second: int) -> str:
+    """Format a time. The result is cached, since a busy worker logs many lines each second."""
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import logging
+import pickle
 import subprocess
 import sys
 import threading
@@ -9,13 +11,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from sqsjobs import Job, telemetry
+from sqsjobs._util.logs import TerminalFormat
+from sqsjobs.core.execute.announce import OUTCOMES
 from tests.support.app import Eager, Scripted
 
 APP = "tests.telemetry.logged"
 
 
 def run_everything(site, runtime, *flags):
-    """Returns what was printed. A Lambda function is left as its last invocation left it."""
+    """Run all queued jobs, and return the output.
+
+    A Lambda function is not shut down, so what it has not flushed stays unsent.
+    """
     if runtime == "worker":
         worker = site.work(*flags)
         site.drained()
@@ -52,6 +60,39 @@ def sentry(site):
         site.set(SQSJOBS_APP=APP, SENTRY_DSN=f"http://key@127.0.0.1:{server.server_port}/1")
         yield events
         server.shutdown()
+
+
+class LogTwice(Job):
+    def handle(self):
+        logging.getLogger("shop").warning("plain")
+        logging.getLogger("shop").warning("extra", extra={"job_id": "mine", "job_name": "Mine"})
+
+
+def test_job_fields_are_ordinary_attributes_that_extra_may_replace(jobs, caplog):
+    telemetry.start()
+    assert logging.Logger.makeRecord.__module__ == "logging"
+    receipt = LogTwice().dispatch()
+    jobs.drain()
+    logging.getLogger("shop").warning("outside")
+
+    records = [record for record in caplog.records if record.name == "shop"]
+    no_job = {"job_name": "-", "job_id": "-"}
+    formatter = logging.Formatter("%(job_name)s %(job_id)s %(message)s", defaults=no_job)
+    assert [formatter.format(record) for record in records] == [
+        f"{__name__}.LogTwice {receipt.id} plain",
+        "Mine mine extra",
+        "- - outside",
+    ]
+    # Some formatters look for fields in this way, and a QueueHandler may pickle the record.
+    assert "job_id" in vars(records[0])
+    assert pickle.loads(pickle.dumps(records[0])).job_id == receipt.id
+
+
+@pytest.mark.parametrize("outcome", ["running", *OUTCOMES.values()])
+def test_every_outcome_can_be_shown_on_a_terminal(outcome):
+    fields = {"outcome": outcome, "job": "shop.Mail", "id": "1", "attempt": 1}
+    line = TerminalFormat().format(logging.makeLogRecord({"sqsjobs": fields}))
+    assert outcome.upper() in line and line.endswith("shop.Mail  1")
 
 
 def test_the_apps_own_records_name_their_job_on_threads_and_on_the_loop(site):
