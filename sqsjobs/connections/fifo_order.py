@@ -1,6 +1,6 @@
 """The rule of a FIFO queue: in each group, an item waits until the one before it has finished.
 
-Sending, the worker and the Lambda handler all keep their order with this.
+Sending, the worker, the Lambda handler and the memory connection all keep their order with this.
 """
 
 from collections import deque

@@ -7,7 +7,6 @@ import heapq
 import itertools
 import threading
 import time
-from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import uuid4
@@ -24,10 +23,10 @@ from sqsjobs.connections.base import (
     Refusals,
     SendEntry,
     dead_letter_name,
-    is_fifo,
     redrive_after,
     short_name,
 )
+from sqsjobs.connections.fifo_order import FifoOrder, fifo_group
 from sqsjobs.errors import ServiceError
 
 DEDUPLICATION_WINDOW_S = 300
@@ -54,15 +53,15 @@ class _Entry:
 class _Queue:
     """One queue's messages. The connection holds its lock while it uses these."""
 
-    def __init__(self, fifo: bool) -> None:
+    def __init__(self, name: str) -> None:
         self.entries: dict[str, _Entry] = {}
-        self._fifo = fifo
+        self._name = name
         # A heap of (visible_at, sequence number, id). An item stays in it when its message is
         # deleted or given another time, and is ignored when it comes up.
         self._by_visible_at: list[tuple[float, int, str]] = []
         self._sequence = itertools.count()
         # On a FIFO queue, only the first message of each group is in the heap.
-        self._fifo_groups: defaultdict[str | None, deque[_Entry]] = defaultdict(deque)
+        self._fifo_order: FifoOrder[_Entry] = FifoOrder()
         self._deduplicated_until: dict[tuple[str | None, str], float] = {}
 
     def add(self, sent: SendEntry, now: float) -> None:
@@ -74,12 +73,9 @@ class _Queue:
             self._deduplicated_until[key] = now + DEDUPLICATION_WINDOW_S
         entry = _Entry(str(uuid4()), sent.body, sent.group, now, now + max(sent.delay, 0))
         self.entries[entry.id] = entry
-        if self._fifo:
-            group = self._fifo_groups[entry.group]
-            group.append(entry)
-            if len(group) > 1:
-                return
-        self.make_visible_at(entry, entry.visible_at)
+        is_first_in_group = self._fifo_order.add(fifo_group(self._name, entry.group), entry)
+        if is_first_in_group:
+            self.make_visible_at(entry, entry.visible_at)
 
     def take(self, limit: int, lease: int, now: float) -> list[_Entry]:
         taken: dict[str, _Entry] = {}
@@ -100,11 +96,9 @@ class _Queue:
 
     def remove(self, entry: _Entry) -> None:
         del self.entries[entry.id]
-        if self._fifo:
-            group = self._fifo_groups[entry.group]
-            group.popleft()
-            if group:
-                self.make_visible_at(group[0], group[0].visible_at)
+        next_in_group = self._fifo_order.finish(fifo_group(self._name, entry.group), entry)
+        if next_in_group:
+            self.make_visible_at(next_in_group, next_in_group.visible_at)
 
     def make_visible_at(self, entry: _Entry, visible_at: float) -> None:
         entry.visible_at = visible_at
@@ -204,7 +198,7 @@ class MemoryConnection(Connection):
 
     def clear(self, queue: str) -> None:
         with self._lock:
-            self._queues[short_name(queue)] = _Queue(fifo=is_fifo(queue))
+            self._queues[short_name(queue)] = _Queue(short_name(queue))
 
     def bucket(self) -> Bucket | None:
         return self._bucket if settings.current().bucket else None
@@ -212,7 +206,7 @@ class MemoryConnection(Connection):
     def _queue(self, queue: str) -> _Queue:
         name = short_name(queue)
         if name not in self._queues:
-            self._queues[name] = _Queue(is_fifo(name))
+            self._queues[name] = _Queue(name)
         return self._queues[name]
 
     def _take(self, queue: str, limit: int, lease: int) -> list[Message]:
