@@ -80,7 +80,7 @@ def test_apps_and_commands_use_dev_until_it_is_killed(site):
     dispatch("Grace")
 
     dev.kill()
-    code = "from sqsjobs.connections import aws; print(aws.client('sqs').meta.endpoint_url)"
+    code = "from sqsjobs.aws import clients; print(clients.client('sqs').meta.endpoint_url)"
     after = python_in_second_terminal(site.folder, "-c", code)
     assert after.stdout.strip() == NOT_DEV and after.stderr == ""
 
@@ -97,7 +97,7 @@ def test_dev_outranks_dotenv_and_the_account_and_says_so_once(dev, tmp_path, mon
     assert (current.connection, current.prefix, current.queue) == ("sqs", "dev-", "mail")
     assert stores.location() == "sqsjobs"
     assert endpoint() == clients.client("dynamodb").meta.endpoint_url == DEV_URL
-    assert clients.access("sqs", None).credentials.access_key == "test"
+    assert clients.sessions().boto3.get_credentials().access_key == "test"
     assert capsys.readouterr().err.count("\n") == 1
     assert dict(os.environ) == before
 
