@@ -5,7 +5,14 @@ from typing import Any
 
 
 class SqsJobsError(Exception):
-    """The base of the errors that callers see."""
+    """The base of the errors that calls to sqsjobs raise.
+
+    Example:
+        try:
+            SendInvoice(order_id=42).dispatch()
+        except SqsJobsError as error:
+            log.warning("The invoice was not queued: %s", error)
+    """
 
 
 class ConfigurationError(SqsJobsError):
@@ -13,11 +20,11 @@ class ConfigurationError(SqsJobsError):
 
 
 class StoreMissing(ConfigurationError):
-    """Something needs the store, and there is none."""
+    """A feature needs the store, which is turned off or has not been provisioned."""
 
 
 class AppImportError(ConfigurationError):
-    """The app's own code raised while it was imported; that error is the cause."""
+    """Importing the app raised an error, which is this one's `__cause__`."""
 
 
 class DefinitionError(SqsJobsError, TypeError):
@@ -25,7 +32,7 @@ class DefinitionError(SqsJobsError, TypeError):
 
 
 class PayloadError(SqsJobsError, ValueError):
-    """A job's fields cannot travel in a message, or cannot be read back from one."""
+    """A job's fields cannot be put in a message, or cannot be read back from one."""
 
 
 class ServiceError(SqsJobsError):
@@ -33,7 +40,7 @@ class ServiceError(SqsJobsError):
 
 
 class Unavailable(ServiceError):
-    """An outage, throttling or stale credentials: the same call may work later."""
+    """The service is down or throttling, or the credentials are stale. Try again later."""
 
 
 class AccessDenied(ServiceError):
@@ -57,10 +64,11 @@ class StoreDenied(StoreError, AccessDenied):
 
 
 class DispatchError(SqsJobsError):
-    """Of several jobs, only some were queued.
+    """Several jobs were dispatched together, and some of them were not queued.
 
-    Attributes:
-        jobs: The jobs that were not queued.
+    Args:
+        text: The error's message.
+        jobs: The jobs that were not queued. This and the next two are also attributes.
         errors: For each of `jobs`, the reason.
         unread: If the input was an iterator and dispatching stopped early, the rest of it.
 
@@ -85,11 +93,19 @@ class DispatchError(SqsJobsError):
 
 
 class JobTimeout(BaseException):
-    """The run took longer than `timeout`. `except Exception` does not catch it."""
+    """The run took longer than the job's `timeout`.
+
+    It is not an `Exception`, so that a job's own `except Exception` cannot swallow it.
+
+    Example:
+        class ExportReport(Job):
+            tries = 3
+            fail_on = (JobTimeout,)  # Retry other errors, but not a timeout.
+    """
 
 
 class JobCrashed(Exception):
-    """The job's process died."""
+    """The job's process died while it ran, as when it is killed for using too much memory."""
 
 
 class RecordedError(Exception):
@@ -109,7 +125,7 @@ class TooManyReleases(Exception):
 
 
 class CannotWait(Exception):
-    """A job on a FIFO queue had to wait, and could not do so in its place."""
+    """A FIFO job had to wait, but there is no store or its queue would not keep it that long."""
 
 
 class UnknownJob(Exception):
@@ -121,4 +137,4 @@ class UnreadableMessage(Exception):
 
 
 class Redriven(Exception):
-    """SQS gave up on the message: it was received again and again, and never settled."""
+    """The queue moved the message to the dead-letter queue after too many receives."""

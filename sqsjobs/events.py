@@ -1,6 +1,6 @@
-"""Events, and the listeners that hear them.
+"""Events, and the functions that listen for them.
 
-A listener runs in the process where the thing happened. It cannot change what happens to the job.
+A listener runs in the process where the event happened. It cannot change what happens to the job.
 """
 
 import logging
@@ -12,15 +12,21 @@ SkipReason = Literal["middleware", "superseded", "batch_cancelled", "duplicate",
 
 
 class Event:
-    """The base of all events. Listen to it to hear everything."""
+    """The base of all events. A listener for this class is called with every event."""
 
 
 class ProcessStarted(Event):
-    """A process that will run jobs has imported the app. Open pools and clients here."""
+    """A process that will run jobs has imported the app. Open pools and clients here.
+
+    Example:
+        @on(ProcessStarted)
+        def open_pool(event: ProcessStarted) -> None:
+            pool.open()
+    """
 
 
 class ProcessStopping(Event):
-    """A process that ran jobs is about to exit in good order. Close pools and clients here."""
+    """A process that ran jobs is about to exit normally. Close pools and clients here."""
 
 
 @dataclass(eq=False)
@@ -80,14 +86,14 @@ class JobRetrying(JobSettled):
 
 
 class JobFailed(JobSettled):
-    """The job has failed for good, and is listed among the failed jobs."""
+    """The job has failed permanently, and is listed among the failed jobs."""
 
     error: BaseException
 
 
 @dataclass(eq=False)
 class JobSkipped(JobSettled):
-    """The job is over without having run.
+    """The job was removed from its queue without being run.
 
     Attributes:
         reason: "middleware" for `Skip`; "superseded" if `debounce` prefers a later job;
@@ -99,7 +105,7 @@ class JobSkipped(JobSettled):
 
 
 class JobCancelled(JobSettled):
-    """The job is over because it was cancelled."""
+    """The job was cancelled, and will not run again."""
 
 
 E = TypeVar("E", bound=Event)
@@ -137,14 +143,17 @@ def on(kind: type[E]) -> Callable[[Callable[[E], R]], Callable[[E], R]]:
 def off(listener: Callable[[Any], object]) -> None:
     """Stop calling a function that was decorated with `on`.
 
+    Args:
+        listener: The function. Nothing happens if it is not listening.
+
     Example:
         off(page_someone)
     """
-    _listeners[:] = [entry for entry in _listeners if entry[1] != listener]
+    _listeners[:] = [(kind, function) for kind, function in _listeners if function != listener]
 
 
 def has_listeners(event_class: type[Event]) -> bool:
-    """Whether any listener would hear an event of this class."""
+    """Return whether any listener would be called for an event of this class."""
     return any(issubclass(event_class, kind) for kind, _ in _listeners)
 
 

@@ -24,24 +24,31 @@ from sqsjobs.errors import ConfigurationError
 
 
 class Settings(NamedTuple):
+    """The settings in effect. docs/reference.md says what each one means.
+
+    Get them from `current()`, and change them with `configure()`.
+    """
+
     app: tuple[str, ...] = ()
     connection: str = "sqs"
     queue: str = "default"
     prefix: str = ""
-    store: str = ""  # empty: the DynamoDB table <prefix>sqsjobs, or the connection's own server
+    store: str = ""  # Empty means the DynamoDB table <prefix>sqsjobs, or the connection's server.
     bucket: str = ""
     keys: tuple[str, ...] = ()
     endpoint_url: str = ""
     partial_batch: bool = False
     outbox: bool = True
-    emf: str = ""  # the CloudWatch namespace; empty is off
+    emf: str = ""  # The CloudWatch namespace for metrics. Empty turns them off.
     dev: bool | None = None  # Whether to use `sqsjobs dev`. None means "if it is running".
 
     def __repr__(self) -> str:
-        return "Settings(...)"  # keys and URLs hold secrets
+        return "Settings(...)"  # The values are left out, since keys and URLs hold secrets.
 
 
 class Changes(TypedDict, total=False):
+    """The keyword arguments of `configure`."""
+
     app: str | Sequence[str] | None
     connection: str | None
     queue: str | None
@@ -79,6 +86,9 @@ class _Resolved(NamedTuple):
     wants_dev: bool  # Whether AWS calls are meant for `sqsjobs dev`, running or not.
 
 
+# For these settings an empty variable is a value. For the others it is the same as no variable.
+_MAY_BE_EMPTY = ("prefix", "bucket", "keys", "endpoint_url", "emf")
+
 _configured: dict[str, Any] = {}
 _command_line: CommandLine = {}
 _resolved: _Resolved | None = None
@@ -90,7 +100,19 @@ def configure(**changes: Unpack[Changes]) -> None:
     """Set settings from code, and have the environment and `.env` read again.
 
     Args:
-        **changes: Settings by their lower-case names. `None` takes one back.
+        **changes: Any of the settings below. `None` undoes an earlier call for that setting.
+        app: The modules or packages that define jobs, as a list or separated by commas.
+        connection: "sqs", "sync", "memory", "null", a database URL or a Redis URL.
+        queue: The queue of jobs that name none.
+        prefix: Text that goes before the name of each queue, and of the default store.
+        store: A DynamoDB table, a database URL, a Redis URL or "none".
+        bucket: The S3 bucket for payloads that are too large for a message.
+        keys: The keys for encrypted jobs. The first one encrypts, and any of them decrypts.
+        endpoint_url: Where the AWS calls of sqsjobs go, such as LocalStack.
+        partial_batch: Whether the Lambda trigger has `ReportBatchItemFailures` turned on.
+        outbox: Whether a job that waits for a commit is written to the outbox table.
+        emf: The CloudWatch namespace in which to publish metrics.
+        dev: True to insist on a running `sqsjobs dev`, or False to ignore it.
 
     Raises:
         ConfigurationError: There is no such setting, or its value is not valid.
@@ -108,7 +130,7 @@ def configure(**changes: Unpack[Changes]) -> None:
         else:
             _configured[name] = read(name, value)
     _resolved = None
-    _forget_caches()
+    process_cache.forget_configuration()
 
 
 def configured() -> dict[str, Any]:
@@ -173,7 +195,7 @@ def _up_to_date() -> _Resolved:
         resolved = _resolve(sources)
         _resolved = resolved
         if is_change:
-            _forget_caches()
+            process_cache.forget_configuration()
 
     # Where `dev` may be used, a test can put a mock or an endpoint in its place at any moment.
     may_use_dev = resolved.settings.dev or (sources.running_dev and resolved.settings.dev is None)
@@ -191,7 +213,7 @@ def _read_sources(earlier: _Sources | None) -> _Sources:
     if earlier is not None:
         # The rest depends on the working directory, which a job may have changed since.
         return earlier._replace(environment=environment, is_aws_faked=is_aws_faked)
-    return _Sources(environment, _dotenv(".env"), dev_server.find(), is_aws_faked)
+    return _Sources(environment, _read_dotenv(".env"), dev_server.find(), is_aws_faked)
 
 
 def _resolve(sources: _Sources) -> _Resolved:
@@ -207,13 +229,16 @@ def _resolve(sources: _Sources) -> _Resolved:
     if wants_dev and sources.running_dev is not None:
         values = _with_dev_server(sources.running_dev, sources.dotenv, environment)
 
-    of_the_app = Settings(**values)
-    settings = of_the_app._replace(**_read_all(_command_line))
-    return _Resolved(sources, settings, of_the_app.connection, wants_dev)
+    app_settings = Settings(**values)
+    settings = app_settings._replace(**_read_all(_command_line))
+    return _Resolved(sources, settings, app_settings.connection, wants_dev)
 
 
 def _has_own_endpoint(sources: _Sources) -> bool:
-    """An endpoint in `.env` does not count, since `dev` overrides that for its own worker too."""
+    """Return whether the code or the environment sets an AWS endpoint.
+
+    An endpoint in `.env` does not count, since `dev` overrides that for its own worker too.
+    """
     ours = _read_all(_from_variables(sources.environment)) | _configured
     return bool(
         ours.get("endpoint_url")
@@ -231,13 +256,13 @@ def _with_dev_server(
         # Its jobs are for another worker, so only the calls that would go to AWS are changed.
         values = _read_all(dotenv | environment)
     else:
-        dotenv = dotenv or _dotenv(os.path.join(server.folder, ".env"))
-        of_the_server = _from_variables(server.variables)
-        values = _read_all(dotenv | of_the_server | environment)
+        dotenv = dotenv or _read_dotenv(os.path.join(server.folder, ".env"))
+        server_values = _from_variables(server.variables)
+        values = _read_all(dotenv | server_values | environment)
         # The server has only the queues, table and bucket that it created, under its own names.
         for name in ("prefix", "store", "bucket"):
-            if name in of_the_server:
-                values[name] = read(name, of_the_server[name])
+            if name in server_values:
+                values[name] = read(name, server_values[name])
     return values | _configured | {"endpoint_url": server.url}
 
 
@@ -252,17 +277,12 @@ def _is_importing() -> bool:
     return False
 
 
-def _forget_caches() -> None:
-    for cache in process_cache.from_settings:
-        cache.forget()
-
-
 def is_passed_over(module: str) -> bool:
-    """Whether a module of this name, inside a package of the app, is left unimported."""
+    """Return whether a module of this name is left out when an app's package is imported."""
     return module in ("__main__", "conftest", "tests") or module.startswith("test_")
 
 
-def _dotenv(path: str) -> dict[str, str]:
+def _read_dotenv(path: str) -> dict[str, str]:
     if not os.path.isfile(path):
         return {}
     from dotenv import dotenv_values
@@ -274,24 +294,28 @@ def _dotenv(path: str) -> dict[str, str]:
 
 
 def _from_variables(variables: Mapping[str, str | None]) -> dict[str, str]:
+    """Return the text of each `SQSJOBS_` variable, by the name of its setting."""
     found = {}
     for variable, text in variables.items():
-        owner, _, name = variable.lower().partition("_")
-        if owner != "sqsjobs" or text is None:
+        first_word, _, name = variable.lower().partition("_")
+        if first_word != "sqsjobs" or text is None:
             continue
         if name not in Settings._fields:
             _refuse_misspelling(variable, name)
-        elif text.strip() or name in ("prefix", "bucket", "keys", "endpoint_url", "emf"):
+        elif text.strip() or name in _MAY_BE_EMPTY:
             found[name] = text
     return found
 
 
 def _refuse_misspelling(variable: str, name: str) -> None:
-    # Only near misses: Kubernetes sets SQSJOBS_PORT and the like for a service of that name.
+    # Only a name that is close to a setting's is refused. Others may be legitimate: Kubernetes sets
+    # SQSJOBS_PORT and the like if there is a service named sqsjobs.
     from difflib import get_close_matches
 
-    for meant in get_close_matches(name, Settings._fields, n=1, cutoff=0.8):
-        raise ConfigurationError(f"{variable} is no setting. Did you mean SQSJOBS_{meant.upper()}?")
+    similar = get_close_matches(name, Settings._fields, n=1, cutoff=0.8)
+    if similar:
+        meant = f"SQSJOBS_{similar[0].upper()}"
+        raise ConfigurationError(f"{variable} is no setting. Did you mean {meant}?")
 
 
 def _read_all(texts: Mapping[str, Any]) -> dict[str, Any]:
@@ -299,6 +323,11 @@ def _read_all(texts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read(name: str, value: Any) -> Any:
+    """Check a value for the named setting, and convert it to the type that `Settings` holds.
+
+    Raises:
+        ConfigurationError: The value is not valid.
+    """
     try:
         return _READERS[name](value)
     except (TypeError, ValueError) as error:
@@ -306,36 +335,45 @@ def read(name: str, value: Any) -> Any:
         raise ConfigurationError(f"The setting SQSJOBS_{name.upper()} {problem}.") from None
 
 
-def _text(value: Any) -> str:
+def _read_text(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError(f"must be text, not {type(value).__name__}")
-    return value.strip().strip("\"'")  # `docker run --env-file` leaves the quotes on
+    # Quotes are removed because `docker run --env-file` passes them on as part of the value.
+    return value.strip().strip("\"'")
 
 
-def _list(value: Any) -> tuple[str, ...]:
-    parts = _text(value).split(",") if isinstance(value, str) else value
-    return tuple(text for part in parts if (text := _text(part)))
+def _read_list(value: Any) -> tuple[str, ...]:
+    parts = _read_text(value).split(",") if isinstance(value, str) else value
+    texts = [_read_text(part) for part in parts]
+    return tuple(text for text in texts if text)
 
 
-def _module(text: str) -> str:
-    """From its name or its path. Other tools want a `:name` after it, which is dropped."""
+def _read_module(text: str) -> str:
+    """Return a module's name, given its name or its path.
+
+    A `:name` at the end is dropped, since people are used to adding one for uvicorn and gunicorn.
+    """
     place = text.partition(":")[0].removesuffix(".py")
     name = os.path.relpath(place).replace("/", ".") if "/" in place else place
-    if not all(parts := name.removesuffix(".__init__").split(".")):
+    parts = name.removesuffix(".__init__").split(".")
+    if not all(parts):
         raise ValueError(f"holds {text!r}; give it a module in this folder, like myapp.jobs")
     return ".".join(parts)
 
 
-def _flag(value: Any) -> bool:
-    word = _text(str(value)).lower()
+def _read_flag(value: Any) -> bool:
+    word = _read_text(str(value)).lower()
     if word not in ("true", "1", "yes", "on", "false", "0", "no", "off"):
         raise ValueError(f"is {word!r}; set it to true or false")
     return word in ("true", "1", "yes", "on")
 
 
-def _matching(pattern: str, advice: str) -> Callable[[Any], str]:
+def _pattern_reader(pattern: str, advice: str) -> Callable[[Any], str]:
+    """Return a reader that refuses text, with this advice, unless it matches the pattern."""
+
     def read(value: Any) -> str:
-        if not re.fullmatch(pattern, text := _text(value), re.IGNORECASE):
+        text = _read_text(value)
+        if not re.fullmatch(pattern, text, re.IGNORECASE):
             raise ValueError(advice)
         return text
 
@@ -343,16 +381,16 @@ def _matching(pattern: str, advice: str) -> Callable[[Any], str]:
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "app": lambda value: tuple(map(_module, _list(value))),
-    "connection": _text,
-    "queue": lambda value: queue_reference(_text(value), name=""),
-    "store": _text,
-    "emf": _text,
-    "keys": _list,
-    "partial_batch": _flag,
-    "outbox": _flag,
-    "dev": _flag,
-    "prefix": _matching(r"[a-z0-9_-]*", "may hold only letters, digits, - and _"),
-    "bucket": _matching(r"[a-z0-9.-]*", "must be a bucket's name, without s3:// or a path"),
-    "endpoint_url": _matching(r"(https?://\S+)?", "must be a URL like http://localhost:4566"),
+    "app": lambda value: tuple(map(_read_module, _read_list(value))),
+    "connection": _read_text,
+    "queue": lambda value: queue_reference(_read_text(value), name=""),
+    "store": _read_text,
+    "emf": _read_text,
+    "keys": _read_list,
+    "partial_batch": _read_flag,
+    "outbox": _read_flag,
+    "dev": _read_flag,
+    "prefix": _pattern_reader(r"[a-z0-9_-]*", "may hold only letters, digits, - and _"),
+    "bucket": _pattern_reader(r"[a-z0-9.-]*", "must be a bucket's name, without s3:// or a path"),
+    "endpoint_url": _pattern_reader(r"(https?://\S+)?", "must be a URL like http://localhost:4566"),
 }

@@ -2,8 +2,9 @@
 
 import time
 
-offset = 0.0
+offset = 0.0  # The seconds by which a test has moved the clock forward.
 
 
 def now() -> float:
+    """Return the time in seconds since 1970."""
     return time.time() + offset

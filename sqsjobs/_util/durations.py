@@ -14,7 +14,15 @@ _PART = (
 
 
 def seconds(value: object, name: str) -> float:
-    """A duration from code, in seconds. Raises ValueError, which calls it `name`."""
+    """Check a duration that was given in code, and return it in seconds.
+
+    Args:
+        value: A number of seconds, or a `timedelta`.
+        name: What to call the value in an error.
+
+    Raises:
+        ValueError: It is not a duration, or is negative or over 100 years.
+    """
     number = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(number, bool) or not isinstance(number, int | float):
         raise ValueError(f"{name} is {value!r}; give it seconds or a timedelta")
@@ -24,7 +32,11 @@ def seconds(value: object, name: str) -> float:
 
 
 def parse(text: str) -> float:
-    """Seconds from `90`, `90s`, `15m`, `1h30m` or `3 days`. Raises ValueError."""
+    """Return the seconds in typed text such as `90`, `90s`, `15m`, `1h30m` or `3 days`.
+
+    Raises:
+        ValueError: The text is not a duration.
+    """
     typed = text.strip().lower()
     if re.fullmatch(r"[\d.]+", typed):
         typed += "s"
@@ -36,7 +48,10 @@ def parse(text: str) -> float:
 
 
 def show(length: float) -> str:
+    """Format a number of seconds for people to read, as in `250ms`, `90s` or `2.5h`."""
     for unit in "dhms":
-        if length >= UNITS[unit] * (1 if unit == "s" else 2):
+        # A larger unit is used only from two of it, since "90s" reads better than "1.5m".
+        shortest = UNITS[unit] if unit == "s" else 2 * UNITS[unit]
+        if length >= shortest:
             return f"{round(length / UNITS[unit], 1):g}{unit}"
     return f"{round(length * 1000, 1):g}ms"

@@ -54,7 +54,8 @@ def cancel(id: str, as_json: bool) -> None:
     """Have workers skip the members that have not started."""
     found = Batch.get(id)
     found.cancel()
-    if not (status := found.status()).cancelled:
+    status = found.status()
+    if not status.cancelled:
         raise click.ClickException("The batch has already finished.")
     _print(status, as_json)
 
@@ -68,15 +69,16 @@ def cancel(id: str, as_json: bool) -> None:
 def retry(id: str, queues: tuple[str, ...], rate: float | None, as_json: bool) -> None:
     """Queue the batch's failed jobs again. They count towards the same batch."""
     status = Batch.get(id).status()
-    own = [status.queue] if status.queue else []
-    queues = queues or tuple(dict.fromkeys([*own, *app_queues(connections.get())]))
+    batch_queue = [status.queue] if status.queue else []
+    queues = queues or tuple(dict.fromkeys([*batch_queue, *app_queues(connections.get())]))
     with progress_bar() as progress:
         found = failed.retry(batch=status.id, queue=queues, rate=rate, progress=progress)
     if as_json:
         print_json([job.summary() for job in found])
     else:
         say(f"Retried {len(found):,} job(s).")
-    for error in found.errors.values():
+    if found.errors:
+        error = next(iter(found.errors.values()))
         raise click.ClickException(f"{len(found.errors):,} job(s) were left: {error}")
     if not found.complete:
         raise click.ClickException(PARTIAL)
@@ -89,22 +91,28 @@ def retry(id: str, queues: tuple[str, ...], rate: float | None, as_json: bool) -
 
 
 def _follow(found: Batch) -> BatchStatus:
+    """Show a progress bar until the batch has finished, and return its last status."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    console, hidden = Console(stderr=True), not sys.stderr.isatty()
+    console = Console(stderr=True)
+    hidden = not sys.stderr.isatty()
     with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
         task = bar.add_task("")
-        while not (status := found.status()).finished:
-            text, ended = f"{status.state}, {status.failed:,} failed", status.total - status.pending
+        status = found.status()
+        while not status.finished:
+            text = f"{status.state}, {status.failed:,} failed"
+            ended = status.total - status.pending
             bar.update(task, description=text, completed=ended, total=status.total)
             time.sleep(1)
+            status = found.status()
     return status
 
 
 def _row(each: BatchStatus) -> list[object]:
-    counts, created = (each.total, each.done, each.failed), each.created_at.astimezone()
+    counts = [each.total, each.done, each.failed]
+    created = each.created_at.astimezone()
     return [each.id, each.name, each.state, _percent(each), *counts, f"{created:%Y-%m-%d %H:%M}"]
 
 
@@ -118,4 +126,5 @@ def _print(status: BatchStatus, as_json: bool) -> None:
 
 
 def _percent(status: BatchStatus) -> str:
-    return f"{int(status.progress * 100)}%"  # 100% only when it is
+    # This rounds down, so that a batch with jobs left never shows 100%.
+    return f"{int(status.progress * 100)}%"

@@ -53,8 +53,10 @@ def doctor(queues: tuple[str, ...], rehearse: bool, as_json: bool) -> None:
     if as_json:
         print_json([finding._asdict() for finding in findings])
     else:
-        unchecked = f" {counts['unchecked']} check(s) could not be made." * ("unchecked" in counts)
-        say(f"\n{counts['problem'] or 'No'} problem(s) found.{unchecked}", bold=True)
+        summary = f"{counts['problem'] or 'No'} problem(s) found."
+        if counts["unchecked"]:
+            summary += f" {counts['unchecked']} check(s) could not be made."
+        say(f"\n{summary}", bold=True)
     if not (rehearse or registry.jobs()):
         say("No jobs are loaded, so their needs were not checked. Set SQSJOBS_APP.", err=True)
     sys.exit(1 if counts["problem"] else 0)

@@ -31,13 +31,12 @@ def jobs(as_json: bool) -> None:
     rows = [_describe(name, cls) for name, cls in registry.jobs().items()]
     if as_json:
         return print_json(rows)
-    print_table(
-        ["job", "queue", "tries", "timeout", "fields"],
-        (
-            [r["job"], r["queue"], r["tries"], durations.show(r["timeout"]), ", ".join(r["fields"])]
-            for r in rows
-        ),
-    )
+    table_rows = []
+    for row in rows:
+        timeout = durations.show(row["timeout"])
+        fields = ", ".join(row["fields"])
+        table_rows.append([row["job"], row["queue"], row["tries"], timeout, fields])
+    print_table(["job", "queue", "tries", "timeout", "fields"], table_rows)
 
 
 @click.command()
@@ -51,9 +50,9 @@ def jobs(as_json: bool) -> None:
 @with_app
 def dispatch(name: str, fields: str, sync: bool, as_json: bool, **routing: Any) -> None:
     """Queue one job. JSON holds its fields; `-` reads them from standard input."""
-    cls = cast(type[Job], _find(name.strip()))
-    usual = registry.options_of(cls).connection or settings.current().connection
-    connection = "sync" if sync else usual.lower()
+    cls = cast(type[Job], _find_job_class(name.strip()))
+    job_connection = registry.options_of(cls).connection or settings.current().connection
+    connection = "sync" if sync else job_connection.lower()
     if connection == "memory":
         raise click.ClickException(
             "The memory connection ends with this command, so the job would be lost. "
@@ -67,26 +66,31 @@ def dispatch(name: str, fields: str, sync: bool, as_json: bool, **routing: Any) 
     except ValidationError as error:
         example = ", ".join(f'"{field}": ...' for field in cls.model_fields)
         raise click.UsageError(f"{explain(error)}.\n{cls.__name__} takes '{{{example}}}'") from None
-    log.addFilter(_is_not_shown_below)
+    log.addFilter(_should_log)
     try:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             receipt = job.dispatch_sync(**routing) if sync else job.dispatch(**routing)
     except SqsJobsError:
         raise
-    except Exception as error:  # the job's own, on the sync connection
+    except Exception as error:  # The job ran here, on the sync connection, and raised this.
         say(format_traceback(error).rstrip(), err=True)
         sys.exit(1)
     if as_json:
         return print_json(receipt._asdict())
-    done = {"sync": "Ran", "null": "Dropped"}.get(connection, "Queued")
-    verb = done if receipt.status == "queued" else receipt.status.capitalize()
+    if receipt.status == "queued":
+        verb = {"sync": "Ran", "null": "Dropped"}.get(connection, "Queued")
+    else:
+        verb = receipt.status.capitalize()
     say(f"{verb} {registry.name_of(cls)} {receipt.id}")
 
 
-def _is_not_shown_below(record: logging.LogRecord) -> bool:
-    """A job's own error is printed once, when it reaches the command."""
+def _should_log(record: logging.LogRecord) -> bool:
+    """Leave the job's own error out of the log, because `dispatch` prints its traceback."""
     error = record.exc_info[1] if record.exc_info else None
-    return isinstance(error, SqsJobsError) or not (error and hasattr(record, "sqsjobs"))
+    if not error or isinstance(error, SqsJobsError):
+        return True
+    is_job_outcome = hasattr(record, "sqsjobs")
+    return not is_job_outcome
 
 
 def _describe(name: str, cls: type[JobBase]) -> dict[str, Any]:
@@ -101,16 +105,22 @@ def _describe(name: str, cls: type[JobBase]) -> dict[str, Any]:
     }
 
 
-def _find(name: str) -> type[JobBase]:
+def _find_job_class(name: str) -> type[JobBase]:
+    """Find a job by its full name, or by the last parts of it in any letter case."""
     require_jobs()
-    if exact := registry.find(name):
+    exact = registry.find(name)
+    if exact:
         return exact
     known = registry.jobs()
-    found = [each for each in known if f".{each}".lower().endswith(f".{name.lower()}")]
-    if len(found) == 1:
-        return known[found[0]]
-    short = {each.rpartition(".")[2]: each for each in known}
-    near = found or [short[one] for one in get_close_matches(name.rpartition(".")[2], short, n=1)]
-    hint = f"Did you mean {' or '.join(near)}?" if near else "See sqsjobs jobs."
-    how_many = "more than one" if found else "no"
+    matches = [each for each in known if f".{each}".lower().endswith(f".{name.lower()}")]
+    if len(matches) == 1:
+        return known[matches[0]]
+
+    suggestions = matches
+    if not matches:
+        by_class_name = {each.rpartition(".")[2]: each for each in known}
+        similar = get_close_matches(name.rpartition(".")[2], by_class_name, n=1)
+        suggestions = [by_class_name[class_name] for class_name in similar]
+    hint = f"Did you mean {' or '.join(suggestions)}?" if suggestions else "See sqsjobs jobs."
+    how_many = "more than one" if matches else "no"
     raise click.ClickException(f"There is {how_many} job named {name!r}. {hint}")

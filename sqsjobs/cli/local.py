@@ -1,4 +1,4 @@
-"""The local AWS of `sqsjobs dev`: how to reach it, and what the app needs on it."""
+"""The moto server that `sqsjobs dev` runs: how to reach it, and what to create on it."""
 
 import os
 from collections.abc import Sequence
@@ -10,14 +10,16 @@ from sqsjobs.contrib.outbox import relay
 from sqsjobs.operations import known_queues
 from sqsjobs.operations.queues import provision
 
-# A second terminal has .env too, but not this one's variables. Keys are not written to disk.
+# A second terminal reads the same .env but lacks this terminal's variables, so these are passed on
+# to it in a file. SQSJOBS_KEYS is left out, so that keys are never written to disk.
 _PASSED_ON = "SQSJOBS_APP", "SQSJOBS_QUEUE", "SQSJOBS_PREFIX", "SQSJOBS_BUCKET"
 
 
 def environment(url: str) -> dict[str, str]:
+    """Return the environment variables that make a process use the moto server at this URL."""
     from sqsjobs.testing.aws import DUMMY_ENVIRONMENT
 
-    # Each that names a server is stated, so that none comes from a .env that points at production.
+    # Every setting that names a server is set here, because .env may point at production.
     return {
         **DUMMY_ENVIRONMENT,
         "AWS_ENDPOINT_URL": url,
@@ -29,7 +31,18 @@ def environment(url: str) -> dict[str, str]:
 
 
 def provision_moto(url: str, chosen: Sequence[str]) -> tuple[str, ...]:
-    """Create what the app, as it is now, needs. Returns the queues to work on."""
+    """Create the queues, store and bucket that the app needs now.
+
+    Args:
+        url: The moto server's URL.
+        chosen: The queues that `--queue` named, if any.
+
+    Returns:
+        The queues for the worker to read.
+
+    Raises:
+        click.ClickException: The app's own settings send its jobs somewhere else.
+    """
     current = settings.current()
     if current.endpoint_url != url or current.connection != "sqs" or "://" in current.store:
         raise click.ClickException(

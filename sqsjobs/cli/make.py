@@ -31,23 +31,28 @@ def make(name: str, is_async: bool, app: str | None) -> None:
     name = "".join(word[:1].upper() + word[1:] for word in re.split(r"[\s_-]+", name.strip()))
     if not name.isidentifier() or keyword.iskeyword(name) or name == "Job":
         raise click.UsageError(f"{name!r} cannot name a class. Try something like SendInvoice.")
-    usual, app = settings.current().app, chosen_app(app)
-    module = (settings.read("app", app or "") or usual or ["jobs"])[0]
-    path = _place(module, name)
+    app_modules = settings.current().app
+    given_modules = settings.read("app", chosen_app(app) or "")
+    module = (given_modules or app_modules or ["jobs"])[0]
+    path = _file_for(module, name)
     before = path.read_text(encoding="utf-8") if path.exists() else ""
     if re.search(rf"^class {name}\b", before, re.MULTILINE):
         raise click.ClickException(f"{path} already has a class {name}. Choose another name.")
     has_import = re.search(r"^from sqsjobs import (\([^)]*|.*)\bJob\b", before, re.MULTILINE)
-    lead = "\n\n" if has_import else ("\n\n" if before else "") + f"{IMPORT}\n\n"
+    addition = "\n\n" if before else ""
+    if not has_import:
+        addition += f"{IMPORT}\n\n"
+    addition += TEMPLATE.format(name=name, define="async def" if is_async else "def")
     with path.open("a", encoding="utf-8") as file:
-        file.write(lead + TEMPLATE.format(name=name, define="async def" if is_async else "def"))
+        file.write(addition)
     say(f"Wrote {name} in {path}.")
-    if not any(f"{module}.".startswith(f"{known}.") for known in usual):
-        wanted = ",".join([*usual, module])
+    if not any(f"{module}.".startswith(f"{known}.") for known in app_modules):
+        wanted = ",".join([*app_modules, module])
         say(f"Put SQSJOBS_APP={wanted} in .env, and try it with: sqsjobs dev")
 
 
-def _place(module: str, name: str) -> Path:
+def _file_for(module: str, name: str) -> Path:
+    """Return the file to write the class in. A missing module is created as a package."""
     parts = module.split(".")
     if not all(map(str.isidentifier, parts)):
         raise click.UsageError(f"{module!r} is not a module's name. Try --app myapp.jobs.")
@@ -60,6 +65,7 @@ def _place(module: str, name: str) -> Path:
 
 
 def _module_for(name: str) -> str:
+    """Return the class's name in snake case, changed if a module of that name would not load."""
     module = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", name).lower()
     is_taken = keyword.iskeyword(module) or settings.is_passed_over(module)
     return f"job_{module}" if is_taken else module

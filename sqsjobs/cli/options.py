@@ -17,9 +17,12 @@ from sqsjobs._util.queue_reference import queue_reference
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Typed(click.ParamType):  # type: ignore[type-arg]
+class _ParsedType(click.ParamType):  # type: ignore[type-arg]
+    """A click type that converts text with a function, and shows that function's ValueError."""
+
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self._parse = name, parse
+        self.name = name
+        self._parse = parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -28,11 +31,12 @@ class Typed(click.ParamType):  # type: ignore[type-arg]
             self.fail(f"{error}.", param, ctx)
 
 
-def _several(parse: Callable[[str], Any]) -> Callable[[str], tuple[Any, ...]]:
+def _comma_separated(parse: Callable[[str], Any]) -> Callable[[str], tuple[Any, ...]]:
     return lambda text: tuple(parse(part) for part in text.split(",") if part.strip())
 
 
-def _moment(text: str) -> datetime:
+def _parse_moment(text: str) -> datetime:
+    """Read a date and time, or a duration such as `2h`, which means that long ago."""
     try:
         return datetime.fromisoformat(text.strip().upper()).astimezone()
     except ValueError:
@@ -44,37 +48,46 @@ def _moment(text: str) -> datetime:
     return datetime.fromtimestamp(clock.now() - ago, UTC)
 
 
-def _size(text: str) -> int:
+def _parse_size(text: str) -> int:
+    """Return the bytes in a size such as `512MB` or `2GB`. A bare number is in megabytes."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([mg])i?b?)?", text.strip().lower())
     if not found or not float(found[1]):
         raise ValueError(f"{text!r} is no size; write it like 512, 512MB or 2GB")
     return int(float(found[1]) * (2**30 if found[2] == "g" else 2**20))
 
 
-DURATION = Typed("duration", durations.parse)
-DURATIONS = Typed("duration,...", _several(durations.parse))
-QUEUE = Typed("queue", queue_reference)
-MOMENT = Typed("time", _moment)
-SIZE = Typed("size", _size)
+DURATION = _ParsedType("duration", durations.parse)
+DURATIONS = _ParsedType("duration,...", _comma_separated(durations.parse))
+QUEUE = _ParsedType("queue", queue_reference)
+MOMENT = _ParsedType("time", _parse_moment)
+SIZE = _ParsedType("size", _parse_size)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
 def queues_option(help: str) -> Callable[[F], F]:
+    """Return a `--queue` option, which may be repeated and may list queues with commas."""
     return click.option(
         "--queue",
         "-q",
         "queues",
-        type=Typed("queue,...", _several(queue_reference)),
+        type=_ParsedType("queue,...", _comma_separated(queue_reference)),
         multiple=True,
-        callback=lambda ctx, param, given: tuple(dict.fromkeys(sum(given, ()))),
+        callback=_merge_queues,
         help=help,
     )
 
 
+def _merge_queues(
+    ctx: click.Context, param: click.Parameter, lists: tuple[tuple[str, ...], ...]
+) -> tuple[str, ...]:
+    """Join the lists from each use of `--queue`, in order and without repeats."""
+    return tuple(dict.fromkeys(queue for queues in lists for queue in queues))
+
+
 def chosen_app(app: str | None) -> str | None:
-    """`--app` may stand before the command or after it."""
+    """Return the `--app` that was given after the command, or else the one given before it."""
     return app or click.get_current_context().find_root().params.get("app")
 
 
@@ -115,6 +128,7 @@ def note_command_line(app: str | None, connection: str | None) -> None:
 
 
 def require_jobs() -> None:
+    """Stop the command with advice if the app that was imported defines no jobs."""
     from sqsjobs.core.definition import registry
 
     if not registry.jobs():

@@ -1,4 +1,7 @@
-"""Printing. Whatever came from a message or an error is shown as text, never as markup."""
+"""Printing for the commands.
+
+Control characters are escaped, because text from a message or an error could control the terminal.
+"""
 
 import json
 import sys
@@ -12,38 +15,48 @@ from sqsjobs._util.logs import printable
 
 
 def say(text: str, *, err: bool = False, **style: Any) -> None:
+    """Print a line, on standard error if `err` is set. `style` is as for `click.secho`."""
     click.secho(printable(text), err=err, **style)
 
 
 def print_json(value: Any) -> None:
+    """Print JSON: indented on a terminal, and on one line otherwise."""
     click.echo(json.dumps(value, indent=2 if sys.stdout.isatty() else None, default=str))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Return the rows as aligned columns under their headings."""
     cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
 
     def line(row: Sequence[str]) -> str:
         return "  ".join(map(str.ljust, row, widths)).rstrip()
 
-    return "\n".join(
-        [click.style(line([h.upper() for h in headings]), bold=True), *map(line, cells)]
-    )
+    heading_line = click.style(line([heading.upper() for heading in headings]), bold=True)
+    return "\n".join([heading_line, *map(line, cells)])
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print the rows as aligned columns under their headings."""
     click.echo(table(headings, rows))
 
 
 def _cell(value: Any) -> str:
-    text = "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+    """Format a value as one line of at most 100 characters."""
+    if value is None:
+        return "-"
+    text = f"{value:,}" if type(value) is int else str(value)
     text = printable(" ".join(text.split()))
     return text if len(text) <= 100 else text[:99] + "…"
 
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
-    """On a terminal, a bar that shows up once there are a few hundred to go through."""
+    """Yield a function that updates a progress bar, or None if there is no terminal.
+
+    The function takes a description, the number done and the total. The bar stays hidden while the
+    total is under 200, since so few are done in a moment.
+    """
     if not sys.stderr.isatty():
         yield None
         return
@@ -59,6 +72,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
 
 
 def confirm(question: str) -> None:
+    """Ask a question, and stop the command unless the answer is yes."""
     try:
         agreed = click.confirm(question, err=True)
     except click.Abort:

@@ -14,7 +14,7 @@ from sqsjobs.operations import controls
 from sqsjobs.operations import queues as operations
 
 APP_QUEUES = "[default: all of the app's]"
-WATCH_EVERY = 2
+WATCH_INTERVAL_S = 2
 
 
 @click.command()
@@ -37,23 +37,23 @@ def provision(queues: tuple[str, ...], as_json: bool) -> None:
 def status(queues: tuple[str, ...], watch: bool, as_json: bool) -> None:
     """Count what is on the queues. SQS's counts are approximate, and may lag by a minute."""
     report = operations.status(queues)
-    trouble = ""
+    outage = ""
     with suppress(KeyboardInterrupt):
         while True:
             if watch and not as_json:
-                click.clear()  # only on a terminal
-            if trouble:
-                say(f"{trouble} Trying again.", err=True, fg="yellow")
+                click.clear()  # This does nothing unless the output is a terminal.
+            if outage:
+                say(f"{outage} Trying again.", err=True, fg="yellow")
             else:
                 _print_status(report, as_json)
             if not watch:
                 sys.exit(1 if queues and report.problems else 0)
-            time.sleep(WATCH_EVERY)
+            time.sleep(WATCH_INTERVAL_S)
             try:
                 report = operations.status(queues)
-                trouble = ""
+                outage = ""
             except Unavailable as error:
-                trouble = str(error)
+                outage = str(error)
 
 
 def _print_status(report: operations.Report, as_json: bool) -> None:
@@ -86,7 +86,8 @@ def clear(queue: str, yes: bool) -> None:
 @with_app
 def pause(queue: str) -> None:
     """Have workers start no more jobs from a queue. Dispatching goes on."""
-    connections.get().describe(queue)  # a misspelt name would pause nothing
+    # This raises if there is no such queue. A misspelt name would otherwise seem to have worked.
+    connections.get().describe(queue)
     controls.pause(queue)
     say(f"Workers will leave {queue} alone within {controls.READ_EVERY}s. Lambda is not paused.")
 

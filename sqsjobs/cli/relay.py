@@ -11,8 +11,8 @@ from sqsjobs.cli.options import json_option, with_app
 from sqsjobs.cli.output import print_json, say
 from sqsjobs.contrib.outbox.relay import Result, relays
 
-PAUSE_SECONDS = 0.1
-PAUSE_AFTER_TROUBLE_SECONDS = 2
+POLL_INTERVAL_S = 0.1
+SLOW_POLL_INTERVAL_S = 2  # This is used while the outbox has rows that cannot be sent.
 
 
 @click.command()
@@ -51,14 +51,14 @@ def relay(once: bool, as_json: bool) -> None:
 
 def _pause_after(results: list[Result]) -> float:
     if any(result.error or result.stuck or result.for_other_endpoints for result in results):
-        return PAUSE_AFTER_TROUBLE_SECONDS
-    return PAUSE_SECONDS
+        return SLOW_POLL_INTERVAL_S
+    return POLL_INTERVAL_S
 
 
 def _report(results: list[Result], was_interrupted: bool, as_json: bool) -> None:
     sent = sum(result.sent for result in results)
-    has_trouble = any(result.stuck or (result.error and result.has_table) for result in results)
-    is_complete = not (was_interrupted or has_trouble)
+    has_unsent_rows = any(result.stuck or (result.error and result.has_table) for result in results)
+    is_complete = not (was_interrupted or has_unsent_rows)
     if as_json:
         print_json({"relayed": sent, "complete": is_complete})
     else:

@@ -1,4 +1,4 @@
-"""A worker that is restarted, gracefully, whenever the code changes."""
+"""Running a worker that finishes its jobs and starts again whenever the code changes."""
 
 import asyncio
 import os
@@ -16,7 +16,11 @@ from sqsjobs.cli.output import say
 def start_worker(
     arguments: Sequence[str], environment: Mapping[str, str] | None = None
 ) -> "subprocess.Popen[bytes]":
-    # In a session of its own, so that a Ctrl-C reaches it once, through us.
+    """Start `sqsjobs` with these arguments in a child process.
+
+    The child has a session of its own. Otherwise it would get each Ctrl-C twice: once from the
+    terminal, and once passed on by this process.
+    """
     command = [sys.executable, "-m", "sqsjobs", *arguments]
     command += ["--brief-polls", "--parent", str(os.getpid())]
     return subprocess.Popen(
@@ -25,7 +29,10 @@ def start_worker(
 
 
 async def stop_with_parent(parent: int, worker: object) -> None:
-    """An orphan would go on taking jobs unseen, and running them with old code."""
+    """Stop this worker once the process that started it has gone.
+
+    It would otherwise go on taking jobs in the background, and run them with old code.
+    """
     while os.getppid() == parent:
         await asyncio.sleep(0.5)
     signal.raise_signal(signal.SIGTERM)
@@ -36,14 +43,23 @@ def run_reloading(
     flags: Mapping[str, object],
     environment: Mapping[str, str] | None = None,
 ) -> None:
-    """`flags` are the worker's arguments, parsed. `environment` defaults to this process's."""
+    """Run a worker, and restart it whenever a Python file or a `.env` file changes.
+
+    Args:
+        arguments: The worker's command line, after `sqsjobs`.
+        flags: The same arguments as click parsed them.
+        environment: The worker's environment. The default is that of this process.
+    """
     try:
         import watchfiles
     except ImportError:
         problem = "This needs watchfiles. Install sqsjobs with its [dev] extra."
         raise click.ClickException(problem) from None
-    has_end = any(flags[name] for name in ("once", "stop_when_empty", "max_jobs", "max_time"))
-    worker, stopping = start_worker(arguments, environment), threading.Event()
+    exits_by_itself = any(
+        flags[name] for name in ("once", "stop_when_empty", "max_jobs", "max_time")
+    )
+    worker = start_worker(arguments, environment)
+    stopping = threading.Event()
 
     def stop(number: int, frame: object) -> None:
         stopping.set()
@@ -58,19 +74,21 @@ def run_reloading(
         rust_timeout=250,
         yield_on_timeout=True,
     )
-    told = False
+    has_reported_exit = False
     for changed in changes:
         if changed:
             say("The code has changed. Restarting the worker.", err=True, dim=True)
             worker.terminate()
             worker.wait()
             if not stopping.is_set():
-                worker, told = start_worker(arguments, environment), False
+                worker = start_worker(arguments, environment)
+                has_reported_exit = False
         elif worker.poll() == 0:
-            if has_end or stopping.is_set():
+            if exits_by_itself or stopping.is_set():
                 return
-            worker = start_worker(arguments, environment)  # after `sqsjobs restart`
-        elif worker.returncode and not told:
+            # The worker exited normally without being asked to here, as after `sqsjobs restart`.
+            worker = start_worker(arguments, environment)
+        elif worker.returncode and not has_reported_exit:
             say("The worker has stopped. It will start again when you save.", err=True, dim=True)
-            told = True
+            has_reported_exit = True
     worker.wait()

@@ -42,7 +42,7 @@ def list_(as_json: bool) -> None:
 def run(as_json: bool) -> None:
     """Dispatch what is due, and exit. Have cron call this each minute."""
     require_jobs()
-    logs.log.disabled = True  # all of it is said below
+    logs.log.disabled = True  # The log would only repeat what this command prints.
     ticks = scheduler.run_due()
     rows = [
         {"job": entry.name, "at": at.isoformat(), **receipt._asdict()}

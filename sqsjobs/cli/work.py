@@ -59,6 +59,7 @@ def work(connection: str | None, app: str | None, reload: bool, **flags: Any) ->
     # These are imported here, so that `--help` stays quick.
     from sqsjobs.worker.launcher import Launcher
 
+    # The job processes are started first, so that they import the app while this process does.
     launcher = Launcher(config.processes, config.defaults, config.terminal)
     try:
         options.load_app(app, connection)
@@ -88,6 +89,7 @@ def _check_connection(name: str) -> None:
 
 
 def _config(flags: dict[str, Any]) -> Config:
+    """Check the flags, and turn them into the worker's configuration."""
     from sqsjobs.core.definition.options import check
 
     def given(*names: str) -> dict[str, Any]:
@@ -115,6 +117,7 @@ def _config(flags: dict[str, Any]) -> Config:
 
 
 def _background_tasks(flags: dict[str, Any]) -> list[Any]:
+    """Return the async functions that the flags ask the worker to run beside its jobs."""
     tasks: list[Any] = [] if flags["queues"] else [_mention_other_queues]
     if flags["parent"]:
         from sqsjobs.cli.reload import stop_with_parent
@@ -137,10 +140,11 @@ def _background_tasks(flags: dict[str, Any]) -> list[Any]:
 
 
 async def _mention_other_queues(worker: object) -> None:
+    """Point out queues that this worker does not read, since their jobs would never run."""
     from sqsjobs._util.logs import log
     from sqsjobs.core.definition import registry
 
-    usual, *others = registry.queues()
+    default_queue, *others = registry.queues()
     if others:
-        every = ",".join([usual, *others])
-        log.info("The app's jobs name other queues too. To take them all: --queue %s", every)
+        all_queues = ",".join([default_queue, *others])
+        log.info("The app's jobs name other queues too. To take them all: --queue %s", all_queues)

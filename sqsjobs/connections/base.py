@@ -125,7 +125,15 @@ class Connection(ABC):
 
     @abstractmethod
     def send(self, queue: str, entries: Sequence[SendEntry]) -> Refusals:
-        """Put messages on a queue."""
+        """Put messages on a queue.
+
+        Args:
+            queue: The queue's name, URL or ARN.
+            entries: The messages.
+
+        Returns:
+            The error for each entry that was refused, by its index.
+        """
 
     @abstractmethod
     def receive(self, queue: str, *, limit: int, wait: int, lease: int) -> list[Message]:
@@ -140,22 +148,47 @@ class Connection(ABC):
 
     @abstractmethod
     def delete(self, queue: str, handles: Sequence[str]) -> Refusals:
-        """Delete received messages by their handles."""
+        """Delete received messages by their handles.
+
+        Args:
+            queue: The queue's name, URL or ARN.
+            handles: The `handle` of each message, from its latest receive.
+
+        Returns:
+            The error for each handle that was refused, by its index.
+        """
 
     @abstractmethod
     def hide(self, queue: str, entries: Sequence[tuple[str, int]]) -> Refusals:
         """Hide each handle's message for the given number of seconds from now.
 
         Zero makes the message visible at once. An entry is refused if its lease has been lost.
+
+        Args:
+            queue: The queue's name, URL or ARN.
+            entries: For each message, its handle and the number of seconds.
+
+        Returns:
+            The error for each entry that was refused, by its index.
         """
 
     @abstractmethod
     def describe(self, queue: str) -> QueueInfo:
-        """Read a queue's settings and counts."""
+        """Read a queue's settings and counts.
+
+        Args:
+            queue: The queue's name, URL or ARN.
+
+        Raises:
+            QueueNotFound: The queue does not exist.
+        """
 
     @abstractmethod
     def provision(self, queue: str) -> bool:
         """Create the queue and its dead-letter queue, and wait until they can be used.
+
+        Args:
+            queue: The queue's name, URL or ARN.
 
         Returns:
             False if nothing was missing.
@@ -163,18 +196,42 @@ class Connection(ABC):
 
     @abstractmethod
     def clear(self, queue: str) -> None:
-        """Delete every message on a queue, including those that are delayed or in flight."""
+        """Delete every message on a queue, including those that are delayed or in flight.
+
+        Args:
+            queue: The queue's name, URL or ARN.
+        """
 
     def endpoint(self, queue: str) -> str:
-        """Name the server that has this queue, with no password, for comparing and for logs."""
+        """Name the server that has this queue, with no password, for comparing and for logs.
+
+        Args:
+            queue: The queue's name, URL or ARN.
+        """
         return self.url_without_secrets
 
     def mark(self, queue: str, app: str, packages: Sequence[str]) -> None:
-        """Record that the app, whose jobs are in those packages, uses the queue."""
+        """Record on the server that an app uses this queue, so that commands can find it later.
+
+        That record is called a mark. It is how `sqsjobs status` knows of a queue that no job class
+        names. A back end that cannot keep marks does nothing.
+
+        Args:
+            queue: The queue's name, URL or ARN.
+            app: The name that tells this app's marks from those of other apps.
+            packages: The packages that hold the app's jobs.
+        """
         return None
 
     def marks(self, app: str) -> dict[str, list[str]]:
-        """The packages in each of the app's marks, by the queue's name without the prefix."""
+        """Return the queues that `mark` has recorded for an app.
+
+        Args:
+            app: The name that was given to `mark`.
+
+        Returns:
+            The packages in each mark, by the queue's name without the prefix.
+        """
         return {}
 
     def bucket(self) -> Bucket | None:
@@ -189,7 +246,11 @@ class Connection(ABC):
         return AsyncConnection(self)
 
     def limits(self, queue: str) -> QueueInfo:
-        """Return what `describe` gave in the last five minutes. Use it for settings, not counts."""
+        """Return what `describe` gave in the last five minutes. Use it for settings, not counts.
+
+        Args:
+            queue: The queue's name, URL or ARN.
+        """
         now = time.monotonic()
         cached = self._limits_cache.get(queue)
         if cached is None or cached.expires_at < now:
@@ -200,13 +261,16 @@ class Connection(ABC):
     def dead_letters(self, queue: str) -> str:
         """Return the queue's dead-letter queue.
 
+        Args:
+            queue: The queue's name, URL or ARN.
+
         Raises:
             ConfigurationError: It has none.
         """
         dead_letter_queue = self.limits(queue).dead_letters
         if dead_letter_queue:
             return dead_letter_queue
-        # Forget the settings, so that the next call notices if the queue has been mended.
+        # Forget the settings, so that the next call notices if the queue has been given one.
         self._limits_cache.pop(queue, None)
         raise ConfigurationError(
             f"The queue {short_name(queue)} has no dead-letter queue to keep its failed jobs in. "

@@ -94,6 +94,7 @@ class Job(_CheckedJob):
         """Queue the job. On the class, this takes the job's fields in place of the arguments below.
 
         Args:
+            **routing: Where and when to queue the job, as any of the following.
             delay: Seconds, a timedelta, or a datetime with a time zone. Not on FIFO queues.
             queue: A queue's name, URL or ARN.
             group: The group on a FIFO queue, or the tenant on a standard one.
@@ -128,7 +129,10 @@ class Job(_CheckedJob):
     async def adispatch(cls: Any, *_: Any, **routing: Any) -> Receipt:
         """Queue the job without blocking the event loop.
 
-        It has the arguments, the result and the errors of `dispatch`.
+        It has the result and the errors of `dispatch`.
+
+        Args:
+            **routing: The arguments of `dispatch`.
 
         Example:
             await SendInvoice(order_id=42).adispatch(delay=60)
@@ -147,7 +151,8 @@ class Job(_CheckedJob):
     def dispatch_sync(cls: Any, *_: Any, **routing: Any) -> Receipt:
         """Run the job now, once, in this process, with its middleware but with no timeout.
 
-        It has the arguments of `dispatch`, and ignores `delay`, `connection` and `after_commit`.
+        Args:
+            **routing: As for `dispatch`, but `delay`, `connection` and `after_commit` are ignored.
 
         Raises:
             BaseException: Whatever the job raised, after its `failed()` has been called.

@@ -1,4 +1,8 @@
-"""For your tests: a fake that uses the real codec and core, moto, and Lambda events."""
+"""Tools for testing an app's jobs.
+
+`fake` keeps jobs in memory, `mocked_aws` keeps them on moto, and `lambda_event` builds an event for
+the Lambda handler. With pytest, the first two are also the fixtures `jobs` and `aws_jobs`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -11,8 +15,9 @@ if TYPE_CHECKING:
     from sqsjobs.testing.lambda_events import lambda_event as lambda_event
     from sqsjobs.testing.lambda_events import receive_lambda_event as receive_lambda_event
 
-# On first use: pytest imports this package in every project that has sqsjobs installed.
-_PUBLIC = {
+# Each name is imported on first use, because pytest imports this package at the start of every run
+# in a project that has sqsjobs installed.
+_MODULE_OF_NAME = {
     "FakeJobs": "fakes",
     "LambdaContext": "lambda_events",
     "fake": "fakes",
@@ -22,11 +27,15 @@ _PUBLIC = {
 }
 
 
-def _load(name: str) -> Any:
-    if name not in _PUBLIC:
+def _import_name(name: str) -> Any:
+    if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULE_OF_NAME[name]}"), name)
 
 
-if not TYPE_CHECKING:
-    __getattr__ = _load
+if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept a misspelt import.
+    __getattr__ = _import_name
+
+
+def __dir__() -> list[str]:
+    return list(_MODULE_OF_NAME)

@@ -16,7 +16,7 @@ from sqsjobs.connections.sqs import SqsConnection
 from sqsjobs.core.definition import discovery
 from sqsjobs.errors import ConfigurationError
 from sqsjobs.operations.queues import provision
-from sqsjobs.testing.fakes import FakeJobs, watching
+from sqsjobs.testing.fakes import FakeJobs, recording
 
 try:
     import moto
@@ -33,14 +33,30 @@ DUMMY_ENVIRONMENT = {
 
 @contextmanager
 def mocked_aws() -> Iterator[FakeJobs]:
-    """`mock_aws`, with the app's queues, store and bucket provisioned on it."""
+    """Run a `with` block on moto, with the app's queues, store and bucket provisioned.
+
+    Inside the block the AWS variables are replaced with dummy ones, and the app's own boto3 calls
+    are mocked too.
+
+    Yields:
+        The object with which to check and run the jobs that are dispatched.
+
+    Raises:
+        ConfigurationError: moto is not installed, or the app cannot be imported.
+
+    Example:
+        with mocked_aws() as jobs:
+            SendInvoice(order_id=42).dispatch()
+            jobs.drain()
+    """
+    # None undoes a setting, so these three are restored even if they had never been configured.
     before = dict.fromkeys(("connection", "store", "endpoint_url")) | settings.configured()
-    harmless = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-    with patch.dict(os.environ, harmless | DUMMY_ENVIRONMENT, clear=True), moto.mock_aws():
+    without_aws = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    with patch.dict(os.environ, without_aws | DUMMY_ENVIRONMENT, clear=True), moto.mock_aws():
         try:
             discovery.load_app()
             settings.configure(connection="sqs", store="", endpoint_url="")
-            with watching(SqsConnection()) as jobs, _moto_follows_our_clock():
+            with recording(SqsConnection()) as jobs, _moto_follows_our_clock():
                 list(provision())
                 yield jobs
         finally:
@@ -49,6 +65,7 @@ def mocked_aws() -> Iterator[FakeJobs]:
 
 @contextmanager
 def _moto_follows_our_clock() -> Iterator[None]:
+    """Make moto's SQS read the clock that `FakeJobs.advance` moves."""
     from moto.sqs import models
 
     with (
@@ -60,29 +77,42 @@ def _moto_follows_our_clock() -> Iterator[None]:
 
 @contextmanager
 def moto_server(port: int = 0) -> Iterator[str]:
-    """Yields the URL. moto is not thread-safe, so its calls take turns."""
+    """Serve moto on 127.0.0.1 for the length of a `with` block, and yield its URL.
+
+    moto is not thread-safe, so the server handles one call at a time.
+
+    Args:
+        port: The port to listen on, or 0 for any free one.
+
+    Raises:
+        ConfigurationError: The port cannot be used.
+    """
     from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
     from moto.sqs.models import Queue
     from werkzeug.serving import make_server
 
-    app, turn = DomainDispatcherApplication(create_backend_app), threading.Lock()
+    app = DomainDispatcherApplication(create_backend_app)
+    call_lock = threading.Lock()
 
-    def serialized(environ: dict[str, Any], start_response: Any) -> list[bytes]:
-        with turn:
+    def one_call_at_a_time(environ: dict[str, Any], start_response: Any) -> list[bytes]:
+        with call_lock:
             return list(app(environ, start_response))
 
-    def wait_out_of_turn(queue: Queue, timeout: int) -> None:
-        turn.release()  # or one long poll would hold up every other call
+    def wait_without_lock(queue: Queue, timeout: int) -> None:
+        # A long poll that kept the lock while it waited would hold up every other call.
+        call_lock.release()
         time.sleep(0.05)
-        turn.acquire()
+        call_lock.acquire()
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise ConfigurationError(f"Cannot listen on port {port}: {error.strerror}.") from None
-    with listener, patch.object(Queue, "wait_for_messages", wait_out_of_turn):
-        server = make_server("127.0.0.1", port, serialized, threaded=True, fd=listener.fileno())
+    with listener, patch.object(Queue, "wait_for_messages", wait_without_lock):
+        server = make_server(
+            "127.0.0.1", port, one_call_at_a_time, threaded=True, fd=listener.fileno()
+        )
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"

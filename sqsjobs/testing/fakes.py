@@ -1,9 +1,13 @@
-"""Jobs under test. They go through the real codec and core, on this thread and a movable clock."""
+"""The test fake, which records dispatched jobs and runs them when the test says so.
+
+Jobs are encoded, decoded and run by the same code as on a worker. The differences are that they run
+on the test's own thread, with no timeout, and by a clock that the test can move forward.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar, cast, overload
+from typing import NamedTuple, TypeVar, cast, overload
 
 from sqsjobs import connections, dev_server, events, stores
 from sqsjobs._util import clock, durations
@@ -25,11 +29,24 @@ from sqsjobs.stores.memory import MemoryStore
 
 J = TypeVar("J", bound=Job)
 
-MAX_DELIVERIES = 1_000_000
+MAX_DELIVERIES = 1_000_000  # `drain` gives up after this many, in case jobs dispatch without end.
+_MAX_JOBS_SHOWN = 20
+
+_Send = Callable[[str, Sequence[SendEntry]], Refusals]
 
 
 @dataclass(frozen=True)
 class Dispatch:
+    """One job that was dispatched.
+
+    Attributes:
+        id: The job's id.
+        job: The job, as a worker would decode it.
+        queue: The name of its queue, without the prefix.
+        delay: The seconds from the dispatch until it is due.
+        group: Its FIFO group or tenant, if it has one.
+    """
+
     id: str
     job: Job
     queue: str
@@ -37,43 +54,95 @@ class Dispatch:
     group: str | None
 
 
+class _SentJob(NamedTuple):
+    """A job as it was first sent."""
+
+    queue: str
+    envelope: Envelope
+
+
 class FakeJobs:
+    """The jobs that a test has dispatched, with ways to check them and to run them.
+
+    Get one from the `jobs` or `aws_jobs` fixture, or from `fake()` or `mocked_aws()`.
+
+    Args:
+        connection: The connection that holds the jobs.
+
+    Attributes:
+        failures: The `JobFailed` event of each job that has failed permanently so far.
+
+    Example:
+        def test_checkout_sends_an_invoice(jobs):
+            checkout(order_id=42)
+            jobs.assert_dispatched(SendInvoice(order_id=42))
+            jobs.drain()
+    """
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.failures: list[events.JobFailed] = []
-        self._queues: dict[str, None] = {}
-        self._sent: dict[str, tuple[str, Envelope]] = {}  # each job as it was first sent
+        self._queues: list[str] = []
+        self._sent_by_id: dict[str, _SentJob] = {}
 
     @property
     def dispatches(self) -> list[Dispatch]:
-        """Every job that was dispatched, with where and when it was to run. Retries are not."""
-        return [
-            Dispatch(sent.id, self._build(cls, sent), short_name(queue), _delay(sent), sent.group)
-            for queue, sent in self._sent.values()
-            if (cls := registry.find(sent.job))
-        ]
+        """Every dispatch so far, in order, with its queue and delay. A retry is not a dispatch."""
+        found = []
+        for queue, envelope in list(self._sent_by_id.values()):
+            job_class = registry.find(envelope.job)
+            if job_class:
+                job = self._decode(job_class, envelope)
+                delay = _delay(envelope)
+                found.append(Dispatch(envelope.id, job, short_name(queue), delay, envelope.group))
+        return found
 
     @overload
     def dispatched(self, cls: type[J], *, queue: str | None = None) -> list[J]: ...
     @overload
     def dispatched(self, *, queue: str | None = None) -> list[Job]: ...
     def dispatched(self, cls: type[Job] = Job, *, queue: str | None = None) -> Sequence[Job]:
-        """The jobs of this class, as the worker would see them."""
+        """Return the jobs that were dispatched, in order, as a worker would decode them.
+
+        Args:
+            cls: Return only jobs of this class and its subclasses.
+            queue: Return only jobs that were sent to the queue of this name.
+
+        Raises:
+            TypeError: `cls` is not a job class.
+
+        Example:
+            assert jobs.dispatched(SendInvoice) == [SendInvoice(order_id=42)]
+        """
         if _class_of(cls) is not cls:
             raise TypeError(
                 "dispatched() takes a job's class. For one job, use assert_dispatched()."
             )
-        found = (one for one in self.dispatches if queue in (None, one.queue))
-        return [one.job for one in found if isinstance(one.job, cls)]
+        on_queue = [each for each in self.dispatches if queue is None or each.queue == queue]
+        return [each.job for each in on_queue if isinstance(each.job, cls)]
 
     def assert_dispatched(
         self, job: Job | type[Job], *, times: int | None = None, queue: str | None = None
     ) -> None:
-        """At least once, or exactly `times`. An instance must be equal; a class matches any."""
+        """Check that a job was dispatched.
+
+        Args:
+            job: A job, which matches jobs with equal fields, or a class, which matches by type.
+            times: Exactly how often. By default, once or more will do.
+            queue: Count only jobs that were sent to the queue of this name.
+
+        Raises:
+            AssertionError: It was not. The message lists what was dispatched.
+            TypeError: `job` is neither a job nor a job class.
+
+        Example:
+            jobs.assert_dispatched(SendInvoice(order_id=42), times=1, queue="mail")
+        """
         __tracebackhide__ = True
         cls = _class_of(job)
-        count = sum(job is cls or each == job for each in self.dispatched(cls, queue=queue))
-        if count == times or (count and times is None):
+        count = sum(_matches(each, job) for each in self.dispatched(cls, queue=queue))
+        is_as_expected = count > 0 if times is None else count == times
+        if is_as_expected:
             return
         wanted = cls.__name__ if job is cls else repr(job)
         where = f" on {queue}" if queue else ""
@@ -83,92 +152,183 @@ class FakeJobs:
     def assert_not_dispatched(
         self, job: Job | type[Job] = Job, *, queue: str | None = None
     ) -> None:
+        """Check that a job was not dispatched.
+
+        Args:
+            job: A job or a job class, as for `assert_dispatched`. The default matches every job.
+            queue: Look only at jobs that were sent to the queue of this name.
+
+        Raises:
+            AssertionError: It was. The message lists what was dispatched.
+            TypeError: `job` is neither a job nor a job class.
+
+        Example:
+            jobs.assert_not_dispatched(SendInvoice)
+        """
         __tracebackhide__ = True
         self.assert_dispatched(job, times=0, queue=queue)
 
     def advance(self, by: Duration) -> None:
-        """Move the clock that delays, backoff, locks and limits read."""
+        """Move forward the clock that delays, backoff, locks and limits go by.
+
+        This runs no jobs, and does not change `time.time()`.
+
+        Args:
+            by: A number of seconds, or a `timedelta`.
+
+        Raises:
+            ValueError: `by` is negative, or is not a duration.
+
+        Example:
+            SendInvoice(order_id=42).dispatch(delay=60)
+            jobs.advance(60)
+            jobs.drain()
+        """
         clock.offset += durations.seconds(by, "The time to advance")
 
     def drain(self, queue: str | None = None, *, raise_failures: bool = True) -> None:
-        """Run what is due, and what that dispatches. A job that fails for good raises its error."""
+        """Run jobs one at a time until none is due, including those that they dispatch.
+
+        A job that raises and has tries left does not stop this. It runs again once `advance` has
+        moved the clock past its backoff.
+
+        Args:
+            queue: Run only the jobs on this queue.
+            raise_failures: Whether to stop and raise the error of a job that fails permanently.
+                Either way, the failure is added to `failures`.
+
+        Raises:
+            AssertionError: Jobs were still due after a million deliveries.
+
+        Example:
+            jobs.drain(raise_failures=False)
+            assert isinstance(jobs.failures[0].error, CardDeclined)
+        """
         __tracebackhide__ = True
-        known, queue = len(self.failures), None if queue is None else queue_reference(queue)
+        earlier_failures = len(self.failures)
+        if queue is not None:
+            queue = queue_reference(queue)
         for _ in range(MAX_DELIVERIES):
-            if not (message := self._next([queue] if queue else list(self._queues))):
+            message = self._receive_one([queue] if queue else self._queues)
+            if not message:
                 return
             deliver(message, self.connection)
-            if raise_failures and len(self.failures) > known:
-                raise self.failures[known].error
+            if raise_failures and len(self.failures) > earlier_failures:
+                raise self.failures[earlier_failures].error
         raise AssertionError(f"Jobs kept coming after {MAX_DELIVERIES:,} deliveries.")
 
     def duplicate(self, job: Job | type[Job] = Job) -> None:
-        """Send those dispatches a second time, as SQS sometimes does."""
+        """Queue a second copy of dispatched jobs, since SQS sometimes delivers a message twice.
+
+        Args:
+            job: A job or a job class, as for `assert_dispatched`. The default matches every job.
+
+        Raises:
+            AssertionError: No such job was dispatched.
+
+        Example:
+            ChargeCard(order_id=42).dispatch()
+            jobs.duplicate(ChargeCard)
+            jobs.drain()
+            assert len(bank.charges) == 1
+        """
         __tracebackhide__ = True
         self.assert_dispatched(job)
-        for one in self.dispatches:
-            if one.job == job or (isinstance(job, type) and isinstance(one.job, job)):
-                queue, envelope = self._sent[one.id]
-                send.send_envelope(self.connection, queue, envelope)
+        for dispatch in self.dispatches:
+            if _matches(dispatch.job, job):
+                sent = self._sent_by_id[dispatch.id]
+                send.send_envelope(self.connection, sent.queue, sent.envelope)
 
     def __repr__(self) -> str:
-        lines = [
-            f"\n  {one.job!r} on {one.queue}"
-            + (f" in {durations.show(one.delay)}" if one.delay else "")
-            for one in self.dispatches
-        ]
-        more = f"\n  and {len(lines) - 20} more" if len(lines) > 20 else ""
-        return f"Dispatched:{''.join(lines[:20]) or ' nothing'}{more}"
+        dispatches = self.dispatches
+        if not dispatches:
+            return "Dispatched: nothing"
+        lines = ["Dispatched:"]
+        for dispatch in dispatches[:_MAX_JOBS_SHOWN]:
+            delay = f" in {durations.show(dispatch.delay)}" if dispatch.delay else ""
+            lines.append(f"  {dispatch.job!r} on {dispatch.queue}{delay}")
+        if len(dispatches) > _MAX_JOBS_SHOWN:
+            lines.append(f"  and {len(dispatches) - _MAX_JOBS_SHOWN} more")
+        return "\n".join(lines)
 
-    def _next(self, queues: Iterable[str]) -> Message | None:
+    def _receive_one(self, queues: Iterable[str]) -> Message | None:
         for queue in queues:
-            for message in self.connection.receive(queue, limit=1, wait=0, lease=3600):
-                return message
+            messages = self.connection.receive(queue, limit=1, wait=0, lease=3600)
+            if messages:
+                return messages[0]
         return None
 
-    def _build(self, cls: type[JobBase], envelope: Envelope) -> Job:
+    def _decode(self, cls: type[JobBase], envelope: Envelope) -> Job:
         return cast(Job, codec.decode(cls, packing.unpack(envelope, self.connection)))
 
-    def _recording(
-        self, send: Callable[[str, Sequence[SendEntry]], Refusals]
-    ) -> Callable[[str, Sequence[SendEntry]], Refusals]:
-        def record(queue: str, entries: Sequence[SendEntry]) -> Refusals:
-            refused = send(queue, entries)
+    def _wrap_send(self, real_send: _Send) -> _Send:
+        """Return a `send` method that also records the jobs that the queue accepts."""
+
+        def send_and_record(queue: str, entries: Sequence[SendEntry]) -> Refusals:
+            refused = real_send(queue, entries)
             for index, entry in enumerate(entries):
-                with suppress(UnreadableMessage):
-                    if index not in refused and not (sent := Envelope.parse(entry.body)).failure:
-                        self._queues.setdefault(queue)
-                        self._sent.setdefault(sent.id, (queue, sent))
+                if index not in refused:
+                    self._record(queue, entry.body)
             return refused
 
-        return record
+        return send_and_record
+
+    def _record(self, queue: str, body: str) -> None:
+        try:
+            envelope = Envelope.parse(body)
+        except UnreadableMessage:
+            return
+        if envelope.failure:  # This is a failed job on its way to the dead-letter queue.
+            return
+        if queue not in self._queues:
+            self._queues.append(queue)
+        self._sent_by_id.setdefault(envelope.id, _SentJob(queue, envelope))
 
 
 @contextmanager
-def watching(connection: Connection) -> Iterator[FakeJobs]:
-    """Put this connection in place of all others, for every thread."""
+def recording(connection: Connection) -> Iterator[FakeJobs]:
+    """Send every job to this connection, from any thread, and record it, during a `with` block."""
     jobs = FakeJobs(connection)
-    vars(connection)["send"] = jobs._recording(connection.send)
-    before = connections.stand_in, clock.offset
+    vars(connection)["send"] = jobs._wrap_send(connection.send)
+    earlier_connection = connections.stand_in
+    earlier_offset = clock.offset
     connections.stand_in = connection
-    note_failure = events.on(events.JobFailed)(lambda event: jobs.failures.append(event))
+
+    @events.on(events.JobFailed)
+    def record_failure(event: events.JobFailed) -> None:
+        jobs.failures.append(event)
+
     try:
         with dev_server.ignored():
             yield jobs
     finally:
-        events.off(note_failure)
-        connections.stand_in, clock.offset = before
+        events.off(record_failure)
+        connections.stand_in = earlier_connection
+        clock.offset = earlier_offset
 
 
 @contextmanager
 def fake() -> Iterator[FakeJobs]:
-    """Queues and a store in memory."""
-    before, stores.stand_in = stores.stand_in, MemoryStore()
+    """Keep the queues and the store in memory during a `with` block.
+
+    This applies to every thread, and to every connection except `sync`. No job runs until the test
+    calls `drain`.
+
+    Yields:
+        The object with which to check and run the jobs that are dispatched.
+
+    Example:
+        with fake() as jobs:
+            checkout(order_id=42)
+            jobs.assert_dispatched(SendInvoice)
+    """
+    earlier_store = stores.stand_in
+    stores.stand_in = MemoryStore()
     try:
-        with watching(MemoryConnection()) as jobs:
+        with recording(MemoryConnection()) as jobs:
             yield jobs
     finally:
-        stores.stand_in = before
+        stores.stand_in = earlier_store
 
 
 def deliver(message: Message, connection: Connection) -> None:
@@ -189,11 +349,18 @@ def deliver(message: Message, connection: Connection) -> None:
 
 
 def _class_of(job: Job | type[Job]) -> type[Job]:
-    """Anything else would match nothing, and so pass a test that it should fail."""
+    """Return the class of a job, or the job class itself.
+
+    Anything else is refused. It would match no job, so `assert_not_dispatched` would always pass.
+    """
     cls = job if isinstance(job, type) else type(job)
     if not issubclass(cls, Job):
         raise TypeError(f"Expected a job or a job's class, but got {job!r}.")
     return cls
+
+
+def _matches(job: Job, wanted: Job | type[Job]) -> bool:
+    return isinstance(job, wanted) if isinstance(wanted, type) else job == wanted
 
 
 def _delay(envelope: Envelope) -> float:

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from sqsjobs import connections, settings
 from sqsjobs._util import clock
-from sqsjobs.connections.base import BATCH, Message, full_name
+from sqsjobs.connections.base import BATCH, Message, SendEntry, full_name
 from sqsjobs.connections.sqs import SqsConnection
 from sqsjobs.core.dispatch import send
 from sqsjobs.core.dispatch.prepare import prepare
@@ -18,48 +18,100 @@ from sqsjobs.core.job import Job
 
 Event = dict[str, list[dict[str, Any]]]
 
+_MOTO_ACCOUNT_ID = "123456789012"
+
 
 class LambdaContext:
+    """The `context` argument of the Lambda handler, for use in a test.
+
+    Args:
+        timeout: The seconds that the invocation may take, counted from now.
+
+    Example:
+        handler(lambda_event(SendInvoice(order_id=42)), LambdaContext(timeout=30))
+    """
+
     def __init__(self, timeout: float = 900) -> None:
         self._deadline = time.monotonic() + timeout
 
     def get_remaining_time_in_millis(self) -> int:
+        """Return the milliseconds that are left until the timeout."""
         return int((self._deadline - time.monotonic()) * 1000)
 
 
 def lambda_event(
     *items: Job | Mapping[str, Any] | str, queue: str | None = None, receives: int = 1
 ) -> Event:
-    """An event with a record for each job, or for each body as a dict or as text."""
-    records, now = [], clock.now()
+    """Build the event with which Lambda would deliver these messages. Nothing is queued.
+
+    Args:
+        *items: One for each record: a job, or a message body as a dictionary or as text.
+        queue: The queue that they come from. By default a job's own, or else `SQSJOBS_QUEUE`.
+        receives: How often each message has been received, including this time.
+
+    Raises:
+        PayloadError: A job's fields cannot be put in a message.
+
+    Example:
+        reply = handler(lambda_event(SendInvoice(order_id=42)), LambdaContext())
+        assert reply == {"batchItemFailures": []}
+    """
+    records = []
+    now = clock.now()
     for item in items:
         if isinstance(item, Job):
             prepared = prepare(item, {"queue": queue, "delay": 0})
-            source, (body, _, group, _) = (
-                prepared.queue,
-                send.entry_for(prepared.queue, prepared.envelope),
-            )
+            source_queue = prepared.queue
+            entry = send.entry_for(source_queue, prepared.envelope)
         else:
-            source, group = queue or settings.current().queue, None
-            body = item if isinstance(item, str) else json.dumps(item)
-        message = Message(source, str(uuid4()), str(uuid4()), body, receives, now, now, group)
-        records.append(_record(message, _made_up_arn(source)))
+            source_queue = queue or settings.current().queue
+            entry = SendEntry(item if isinstance(item, str) else json.dumps(item))
+        message = Message(
+            queue=source_queue,
+            id=str(uuid4()),
+            handle=str(uuid4()),
+            body=entry.body,
+            receives=receives,
+            sent_at=now,
+            received_at=now,
+            group=entry.group,
+        )
+        records.append(_record(message, _made_up_arn(source_queue)))
     return {"Records": records}
 
 
 def receive_lambda_event(queue: str | None = None, *, limit: int = BATCH, wait: int = 0) -> Event:
-    """Receive from an SQS queue (moto's, say), as Lambda's poller does. Deleting is left to you."""
-    connection, queue = connections.get("sqs"), queue or settings.current().queue
+    """Receive messages from an SQS queue, as Lambda does, and return them as an event.
+
+    The messages are hidden for 60 seconds. Unlike Lambda, this does not delete them afterwards.
+
+    Args:
+        queue: The queue's name, URL or ARN. The default is `SQSJOBS_QUEUE`.
+        limit: The most messages to take, up to 10.
+        wait: How many seconds to wait if there are none.
+
+    Raises:
+        QueueNotFound: The queue does not exist.
+
+    Example:
+        SendInvoice(order_id=42).dispatch()
+        handler(receive_lambda_event(), LambdaContext())
+    """
+    connection = connections.get("sqs")
+    queue = queue or settings.current().queue
     messages = connection.receive(queue, limit=limit, wait=wait, lease=60)
-    real = isinstance(connection, SqsConnection) and connection.attributes(queue)["QueueArn"]
-    arn = real or _made_up_arn(queue)
+    if isinstance(connection, SqsConnection):
+        arn = connection.attributes(queue)["QueueArn"]
+    else:  # The fake has replaced SQS with queues in memory.
+        arn = _made_up_arn(queue)
     return {"Records": [_record(message, arn) for message in messages]}
 
 
 def _made_up_arn(queue: str) -> str:
+    if queue.startswith("arn:"):
+        return queue
     region = os.environ.get("AWS_DEFAULT_REGION", "us-east-1")
-    arn = f"arn:aws:sqs:{region}:123456789012:{full_name(queue)}"  # moto's account
-    return queue if queue.startswith("arn:") else arn
+    return f"arn:aws:sqs:{region}:{_MOTO_ACCOUNT_ID}:{full_name(queue)}"
 
 
 def _record(message: Message, arn: str) -> dict[str, Any]:
@@ -67,7 +119,7 @@ def _record(message: Message, arn: str) -> dict[str, Any]:
         "ApproximateReceiveCount": str(message.receives),
         "SentTimestamp": str(int(message.sent_at * 1000)),
         "ApproximateFirstReceiveTimestamp": str(int(message.received_at * 1000)),
-        "SenderId": "123456789012",
+        "SenderId": _MOTO_ACCOUNT_ID,
     }
     return {
         "messageId": message.id,

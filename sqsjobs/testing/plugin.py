@@ -11,13 +11,13 @@ from sqsjobs import testing
 
 @pytest.fixture
 def jobs() -> Iterator[testing.FakeJobs]:
-    """Catch every dispatch in memory, to assert on or to run."""
+    """Keep every dispatched job in memory, to check or to run. See `sqsjobs.testing.fake`."""
     with testing.fake() as fake:
         yield fake
 
 
 @pytest.fixture
 def aws_jobs() -> Iterator[testing.FakeJobs]:
-    """The same, on moto: the app's queues and store exist, and boto3 is mocked."""
+    """Like `jobs`, but on moto, with boto3 mocked. See `sqsjobs.testing.mocked_aws`."""
     with testing.mocked_aws() as mocked:
         yield mocked

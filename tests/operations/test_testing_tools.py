@@ -1,3 +1,5 @@
+"""The test fake and its moto version, used as an app's tests would use them."""
+
 import threading
 
 import boto3
@@ -22,30 +24,30 @@ class Order(Job):
 
 
 @pytest.fixture(params=["jobs", "aws_jobs"])
-def either(request):
+def any_jobs(request):
     ran.clear()
     return request.getfixturevalue(request.param)
 
 
-def test_the_clock_moves_delays_and_backoff(either):
+def test_the_clock_moves_delays_and_backoff(any_jobs):
     Order(number=-1).dispatch(delay=3600)
-    assert [(each.queue, each.delay) for each in either.dispatches] == [("default", 3600)]
+    assert [(each.queue, each.delay) for each in any_jobs.dispatches] == [("default", 3600)]
     for seconds, runs in [(3590, 0), (11, 1), (20, 1)]:
-        either.advance(seconds)
-        either.drain()
+        any_jobs.advance(seconds)
+        any_jobs.drain()
         assert len(ran) == runs
-    either.advance(11)
+    any_jobs.advance(11)
     with pytest.raises(ValueError, match="negative"):
-        either.drain()
-    assert either.dispatched(Order) == [Order(number=-1)] and len(failed.find()) == 1
+        any_jobs.drain()
+    assert any_jobs.dispatched(Order) == [Order(number=-1)] and len(failed.find()) == 1
 
 
-def test_other_threads_dispatch_into_it_and_duplicates_can_be_injected(either):
+def test_other_threads_dispatch_into_it_and_duplicates_can_be_injected(any_jobs):
     thread = threading.Thread(target=Order(number=1).dispatch)
     thread.start()
     thread.join()
-    either.duplicate(Order)
-    either.drain()
+    any_jobs.duplicate(Order)
+    any_jobs.drain()
     assert ran == [1, 1]
 
 

@@ -20,7 +20,7 @@ class Talk(Job):
     word: str
 
     def handle(self):
-        time.sleep(0.1)  # so that its neighbours are running too
+        time.sleep(0.1)  # This lets other jobs start, so that several log at the same time.
         log.warning("Saying %s", self.word)
         log.warning("With an id of its own", extra={"job_id": "theirs"})
 

@@ -53,7 +53,12 @@ def test_metrics_add_up_over_the_job_processes(site):
     Eager(key="eager", runs=["release 0", "raise", "ok"]).dispatch()
     Scripted(runs=["gate never"]).dispatch()
     site.work("--processes", 2, "--concurrency", 2, "--health-port", port)
-    site.until(lambda: total(text := scrape(), "runs_total") == 14 and total(text, "running") == 1)
+
+    def only_the_slow_job_is_left():
+        text = scrape()
+        return total(text, "runs_total") == 14 and total(text, "running") == 1
+
+    site.until(only_the_slow_job_is_left)
     text = scrape()
     outcomes = [
         total(text, "runs_total", outcome=name, queue="default") for name in metrics.OUTCOMES
@@ -166,7 +171,7 @@ def test_an_hour_that_is_over_is_read_once_and_counted_once(monkeypatch):
     for _ in range(2):
         jobs, minutes = history.since(first)
         assert jobs["default", "Job"].runs == len(minutes) == 3 * 60 + 40
-    assert len(scanned) == 5 + 2  # the first and last hours are only partly wanted
+    assert len(scanned) == 5 + 2  # The first and last hours are partial, so they are read again.
 
 
 def load_sample(name):
@@ -224,6 +229,6 @@ def test_an_idle_worker_asks_sqs_nothing_for_the_history(stored_site):
     time.sleep(LATENCY_MARGIN_S)
     site.until(lambda: history.since(history.this_minute() - 1).minutes)
     site.sqs.reset()
-    site.advance(120)  # to a minute that nobody has measured
+    site.advance(120)  # This reaches a minute whose depth has not been recorded.
     site.until(lambda: history.since(history.this_minute() - 1).minutes, 60)
     assert site.sqs.calls("GetQueueAttributes") == 0

@@ -52,7 +52,8 @@ def test_one_trace_goes_from_the_request_through_every_retry(site, runtime):
         function = site.function()
         for count in (1, 2, 3):
             function.poll()
-            assert len(spans(site, "process default")) == count  # before Lambda would freeze it
+            # The span must be exported by now, because Lambda freezes the process next.
+            assert len(spans(site, "process default")) == count
     assert paths(site) == ["request", "request > send", *["request > send > process"] * 3]
     [send], runs = spans(site, "send default"), spans(site, "process default")
     assert (send["kind"], runs[0]["kind"]) == ("SpanKind.PRODUCER", "SpanKind.CONSUMER")
@@ -123,7 +124,8 @@ def test_jobs_on_one_thread_share_no_trace_and_a_foreign_trace_key_does_no_harm(
 def test_a_timed_out_run_is_exported_before_its_process_is_killed(site):
     in_a_request("chain(Hasty(runs=['sleep 30']), catch=Scripted()).dispatch()")
     work(site)
-    after = ["failed", "process", "send", "send > process"]  # the last two are the catch
+    # The last two are the spans of the chain's `catch` job.
+    after = ["failed", "process", "send", "send > process"]
     assert paths(site)[2:] == [f"request > send > {path}" for path in after]
     assert spans(site, "process default")[0]["attributes"]["error.type"] == "JobTimeout"
 

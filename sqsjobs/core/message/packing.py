@@ -1,6 +1,11 @@
-"""Fitting a payload into a message: compressed, encrypted or moved to the bucket, in that order.
+"""Making a payload fit in a message.
 
-`packed` says which were done: `{"zip": "zlib", "key": KEY ID, "text": BASE64 | "object": KEY}`.
+As needed, a payload is compressed, then encrypted, and then moved to the bucket. If any of that is
+done, the envelope has `packed` in place of `data`, with these keys:
+
+- `zip` is "zlib" if the payload was compressed.
+- `key` is the id of the key that encrypted it, if one did.
+- `text` is the result in base64, or else `object` is the result's key in the bucket.
 """
 
 import zlib
@@ -25,59 +30,86 @@ from sqsjobs.errors import (
 )
 
 MAX_PAYLOAD = 64 * MAX_BYTES
-BILLED_BYTES = 65_536  # SQS bills a request for each of these
-SMALLEST_QUEUE_LIMIT = 1024  # every queue takes this much
-HEADROOM = 32_768  # left at dispatch for a checkpoint and a failure
+BILLED_BYTES = 65_536  # SQS bills one request for each 64 KiB of a message.
+SMALLEST_QUEUE_LIMIT = 1024  # No queue can have a lower limit on the size of a message.
+HEADROOM = 32_768  # A new message leaves this much room for a checkpoint and a failure.
+_FITS_ANY_QUEUE = SMALLEST_QUEUE_LIMIT * 3 // 4  # This leaves a quarter of it as headroom.
 
-_limit_denied: Callable[[], set[str]] = once_per_configuration(set)  # by queue
+# The queues whose settings these credentials may not read, so that each is asked only once.
+_queues_denying_limits: Callable[[], set[str]] = once_per_configuration(set)
 
 
 def pack(envelope: Envelope, connection: Connection, queue: str, encrypt: bool) -> Envelope:
-    """A new job's envelope, made to fit its queue with room to spare."""
+    """Return a new job's envelope, made to fit its queue with room to grow.
+
+    Raises:
+        PayloadError: It cannot be made small enough.
+    """
     size = len(envelope.dump())
-    if not encrypt and size < (768 if connection.bucket() else BILLED_BYTES):
+    # With a bucket, even a small payload may have to move there to fit a queue with a low limit.
+    pack_from = _FITS_ANY_QUEUE if connection.bucket() else BILLED_BYTES
+    if not encrypt and size < pack_from:
         return envelope
-    limit = _limit(connection, queue, size)
+    limit = _size_limit(connection, queue, size)
     return fit(envelope, connection, limit - min(HEADROOM, limit // 4), encrypt)
 
 
 def fit(envelope: Envelope, connection: Connection, room: int, encrypt: bool = False) -> Envelope:
-    """The envelope in at most `room` bytes. Raises PayloadError if that cannot be done."""
+    """Return the envelope, packed so that it takes at most `room` bytes.
+
+    A payload that fits already is still compressed if SQS would then bill fewer requests.
+
+    Raises:
+        PayloadError: It cannot be made small enough.
+    """
     size = len(envelope.dump())
     if envelope.packed is None:
-        content, how = to_json(envelope.data or {}), {}
+        content = to_json(envelope.data or {})
+        packed = {}
         if len(content) > MAX_PAYLOAD:
             raise PayloadError(
                 f"{envelope.job} carries {len(content):,} bytes, and the most is {MAX_PAYLOAD:,}. "
                 "Put the data somewhere else and pass its key."
             )
         if size > room or (size > BILLED_BYTES and _is_compressible(content)):
-            zipped = zlib.compress(content, 1)
-            if size > room or _requests(len(zipped) * 4 // 3 + 512) < _requests(size):
-                content, how = zipped, {"zip": "zlib"}
+            compressed = zlib.compress(content, 1)
+            # Base64 adds a third, and the rest of the envelope takes about 512 bytes.
+            compressed_size = len(compressed) * 4 // 3 + 512
+            if size > room or _billed_requests(compressed_size) < _billed_requests(size):
+                content = compressed
+                packed["zip"] = "zlib"
         if encrypt:
             from sqsjobs.core.message import encryption
 
-            how["key"], content = encryption.seal(content, _identity(envelope))
-        if how:
+            packed["key"], content = encryption.encrypt(content, _associated_data(envelope))
+        if packed:
             envelope = envelope.replace(
-                data=None, packed=how | {"text": b64encode(content).decode()}
+                data=None, packed=packed | {"text": b64encode(content).decode()}
             )
             size = len(envelope.dump())
-    return envelope if size <= room else _offload(envelope, connection, size, room)
+    return envelope if size <= room else _move_to_bucket(envelope, connection, size, room)
 
 
 def unpack(envelope: Envelope, connection: Connection) -> dict[str, Any]:
-    """The payload. Raises UnreadableMessage if it is damaged, altered, too large or gone."""
-    if not (how := envelope.packed):
+    """Return the job's fields as JSON values, however they were packed.
+
+    Raises:
+        UnreadableMessage: The payload is damaged, altered, too large or no longer in the bucket.
+        ConfigurationError: This process lacks the bucket or the key that the payload needs.
+    """
+    packed = envelope.packed
+    if not packed:
         return envelope.data or {}
     try:
-        content = _fetch(how["object"], connection) if "object" in how else b64decode(how["text"])
-        if "key" in how:
+        if "object" in packed:
+            content = _fetch(packed["object"], connection)
+        else:
+            content = b64decode(packed["text"])
+        if "key" in packed:
             from sqsjobs.core.message import encryption
 
-            content = encryption.unseal(how["key"], content, _identity(envelope))
-        if "zip" in how:
+            content = encryption.decrypt(packed["key"], content, _associated_data(envelope))
+        if "zip" in packed:
             content = zlib.decompressobj().decompress(content, MAX_PAYLOAD + 1)
         if len(content) > MAX_PAYLOAD:
             raise UnreadableMessage(f"The payload unpacks to more than {MAX_PAYLOAD:,} bytes.")
@@ -87,32 +119,51 @@ def unpack(envelope: Envelope, connection: Connection) -> dict[str, Any]:
 
 
 def refit(envelope: Envelope, connection: Connection, queue: str) -> Envelope:
-    """For a re-send: its objects kept, and made to fit. One from elsewhere has no room to grow."""
+    """Prepare an envelope to be sent again: renew its bucket objects, and make it fit the queue.
+
+    A message that another program sent may have no headroom, so a retry's counters can make it too
+    large.
+
+    Raises:
+        PayloadError: It cannot be made small enough.
+    """
     envelope = keep_objects(envelope, connection)
     size = len(envelope.dump())
-    if size > SMALLEST_QUEUE_LIMIT and size > (room := connection.limits(queue).max_bytes):
-        return fit(envelope, connection, room)
-    return envelope
+    if size <= SMALLEST_QUEUE_LIMIT:
+        return envelope
+    room = connection.limits(queue).max_bytes
+    return envelope if size <= room else fit(envelope, connection, room)
 
 
 def keep_objects(envelope: Envelope, connection: Connection) -> Envelope:
-    """Before a re-send: see that the objects it points at will outlive the new message."""
+    """Renew the envelope's bucket objects, so that they outlast a message that is sent now.
+
+    Objects that were written or renewed in the last day are left as they are.
+    """
     now = clock.now()
-    if envelope.objects and now - envelope.objects_at > DAY and (bucket := connection.bucket()):
-        for key in envelope.objects:
-            bucket.touch(key)
-        return envelope.replace(objects_at=now)
-    return envelope
+    if not envelope.objects or now - envelope.objects_at <= DAY:
+        return envelope
+    bucket = connection.bucket()
+    if not bucket:
+        return envelope
+    for key in envelope.objects:
+        bucket.touch(key)
+    return envelope.replace(objects_at=now)
 
 
-def _offload(envelope: Envelope, connection: Connection, size: int, room: int) -> Envelope:
-    how, bucket = dict(envelope.packed or {}), connection.bucket()
-    if bucket and "text" in how:
-        key = how["object"] = str(uuid4())
-        bucket.put(key, b64decode(how.pop("text")))
+def _move_to_bucket(envelope: Envelope, connection: Connection, size: int, room: int) -> Envelope:
+    packed = dict(envelope.packed or {})
+    bucket = connection.bucket()
+    if bucket and "text" in packed:
+        key = str(uuid4())
+        packed["object"] = key
+        bucket.put(key, b64decode(packed.pop("text")))
         since = envelope.objects_at or clock.now()
-        envelope = envelope.replace(packed=how, objects=(*envelope.objects, key), objects_at=since)
-        if (size := len(envelope.dump())) <= room:
+        envelope = envelope.replace(
+            packed=packed, objects=(*envelope.objects, key), objects_at=since
+        )
+        size = len(envelope.dump())
+        if size <= room:
             return envelope
     raise PayloadError(
         f"{envelope.job} takes {size:,} bytes compressed, and its queue has room for {room:,}. "
@@ -121,35 +172,42 @@ def _offload(envelope: Envelope, connection: Connection, size: int, room: int) -
 
 
 def _fetch(key: str, connection: Connection) -> bytes:
-    if not (bucket := connection.bucket()):
+    bucket = connection.bucket()
+    if not bucket:
         raise ConfigurationError("The payload is in a bucket. Set SQSJOBS_BUCKET here too.")
-    if (content := bucket.get(key, 2 * MAX_PAYLOAD)) is None:
+    content = bucket.get(key, 2 * MAX_PAYLOAD)
+    if content is None:
         raise UnreadableMessage(f"The payload's object, {key}, is not in the bucket.")
     return content
 
 
-def _limit(connection: Connection, queue: str, size: int) -> int:
-    # A producer may be allowed nothing but to send. It then assumes a common limit.
-    if queue not in _limit_denied() and (size > BILLED_BYTES or connection.bucket()):
+def _size_limit(connection: Connection, queue: str, size: int) -> int:
+    """Return the size of the largest message that the queue takes.
+
+    A producer may have permission only to send, and so cannot ask. A usual limit is then assumed:
+    256 KiB if there is a bucket to take larger payloads, and otherwise the 1 MiB that SQS allows.
+    """
+    if queue not in _queues_denying_limits() and (size > BILLED_BYTES or connection.bucket()):
         try:
             return connection.limits(queue).max_bytes
         except AccessDenied:
-            _limit_denied().add(queue)
-        except Unavailable:  # the send will say so, unless it goes by the outbox
+            _queues_denying_limits().add(queue)
+        except Unavailable:
+            # The send will report the outage. A job that goes to the outbox is not affected by it.
             pass
     return MAX_BYTES // 4 if connection.bucket() else MAX_BYTES
 
 
 def _is_compressible(content: bytes) -> bool:
-    """Going by a sample, whether it would shrink by more than base64 then adds."""
+    """Estimate from a sample whether compression saves more than base64 then adds."""
     sample = content[len(content) // 2 :][:4096]
     return len(zlib.compress(sample, 1)) < len(sample) * 0.7
 
 
-def _requests(size: int) -> int:
+def _billed_requests(size: int) -> int:
     return ceil(size / BILLED_BYTES)
 
 
-def _identity(envelope: Envelope) -> bytes:
-    """Sealed in with the payload, so that it cannot be moved to another job."""
+def _associated_data(envelope: Envelope) -> bytes:
+    """Return what ties an encrypted payload to its job, so that no other job can be given it."""
     return to_json([envelope.job, envelope.id])
