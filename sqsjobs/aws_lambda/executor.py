@@ -61,7 +61,7 @@ def run(wave: Wave, owner: Owner, deadlines: Deadlines, request_id: str) -> None
     job_process = _ready_process(owner, deadlines.stop_jobs_at if _process else inf)
     if job_process is None:
         for job in wave.start_by:
-            owner.job_interrupted(job)
+            owner.job_needs_hand_back(job)
         return
     trace_id = os.environ.get("_X_AMZN_TRACE_ID", "")
     job_process.child.send(frames.NewInvocation(request_id, trace_id))

@@ -87,7 +87,7 @@ class Invocation:
             self._note_run_time(cast(_EventJob, job), job.charge.seconds)
         self._waiting.append(cast(_EventJob, job))
 
-    def job_interrupted(self, job: HeldJob) -> None:
+    def job_needs_hand_back(self, job: HeldJob) -> None:
         """Do nothing. The completer hands back every job that has no settlement."""
 
     def _take_next_wave(self) -> list[_EventJob]:

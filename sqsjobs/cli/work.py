@@ -28,7 +28,12 @@ COUNT = click.IntRange(1)
 @click.option("--tries", type=COUNT, help="For jobs that do not set it.")
 @click.option("--backoff", type=DURATIONS, help="For jobs that do not set it.")
 @click.option("--timeout", type=DURATION, help="For jobs that do not set it.")
-@click.option("--grace", type=DURATION, help="For running jobs, when stopping. [default: 25s]")
+@click.option(
+    "--grace",
+    type=DURATION,
+    help="How long running jobs may go on when the worker stops, or when another job in their process "
+    "times out. [default: 25s]",
+)
 @click.option("--lease", type=DURATION, help="Until a dead worker's jobs return. [default: 60s]")
 @click.option("--once", is_flag=True, help="Run one job, if there is one, and exit.")
 @click.option("--stop-when-empty", is_flag=True, help="Exit when no job is due.")

@@ -1,6 +1,6 @@
 """What becomes of each job in a process that has died or been killed.
 
-A job loses a try only if it is surely at fault:
+A job loses a try only in these cases:
 
 - It ran past its timeout, and either the process confirmed the interrupt or it was the only job at
   work there. Otherwise another job may have frozen the process, and used up this one's time.
@@ -21,7 +21,11 @@ MAX_PROCESS_DEATHS = 3
 
 
 class Next(Enum):
-    ANOTHER_PROCESS = auto()  # It is run again or settled here, as its fields now say.
+    """Where a job goes after its process has died. The first three need another process."""
+
+    RUN_AGAIN = auto()  # It had not started.
+    RUN_ALONE = auto()  # It goes on in a process of its own, with no try spent.
+    SETTLE = auto()  # It is at fault, and its `charge` is to be turned into a retry or a failure.
     HAND_BACK = auto()  # The runtime itself stopped it, so it goes back to its queue.
     GIVE_UP = auto()  # Processes keep dying around it, so it is left to the queue's redrive.
 
@@ -41,7 +45,7 @@ def assign_blame(jobs: Sequence[HeldJob], crash: str | None, now: float) -> dict
 def _blame_one(job: HeldJob, crash: str | None, jobs_at_work: int, now: float) -> Next:
     if job.stage is Stage.WAITING:
         is_unexplained = crash and not jobs_at_work
-        return _count_death(job) if is_unexplained else Next.ANOTHER_PROCESS
+        return _count_death(job, Next.RUN_AGAIN) if is_unexplained else Next.RUN_AGAIN
 
     stop = job.stop
     if (stop and stop.reason is StopReason.RUNTIME) or not (stop or crash):
@@ -52,7 +56,7 @@ def _blame_one(job: HeldJob, crash: str | None, jobs_at_work: int, now: float) -
     crashed = not stop and was_alone
     if not (timed_out or crashed):
         job.must_run_alone = True
-        return Next.ANOTHER_PROCESS
+        return Next.RUN_ALONE
 
     if job.stage is Stage.RUNNING:
         seconds = now - job.stage_began_at
@@ -60,21 +64,21 @@ def _blame_one(job: HeldJob, crash: str | None, jobs_at_work: int, now: float) -
             job.charge = Charge("timeout", stop.timeout_text, stop.traceback, seconds)
         else:
             job.charge = Charge("crash", f"Its process {crash}.", "", seconds)
-        return Next.ANOTHER_PROCESS
+        return Next.SETTLE
 
     # It was `failed()`, a listener or a follow-up that hung or crashed, and it may do so again.
     job.must_run_alone = True
     if job.stage is Stage.IN_FAILED_HOOK:  # The core counts how often that is begun.
-        return Next.ANOTHER_PROCESS
-    return _count_death(job)
+        return Next.RUN_ALONE
+    return _count_death(job, Next.RUN_ALONE)
 
 
-def _count_death(job: HeldJob) -> Next:
+def _count_death(job: HeldJob, within_the_limit: Next) -> Next:
     job.process_deaths += 1
     if job.process_deaths < MAX_PROCESS_DEATHS:
-        return Next.ANOTHER_PROCESS
+        return within_the_limit
     if job.process_deaths == MAX_PROCESS_DEATHS and job.state.saved_outcome:
         # Giving up would lose the saved outcome, and the job would run again.
         job.charge = Charge("crash", "Its process kept dying after the job had ended.", "", 0)
-        return Next.ANOTHER_PROCESS
+        return Next.SETTLE
     return Next.GIVE_UP

@@ -185,7 +185,7 @@ class _Child:
             return frames.Returned(ticket)
         except (Abandoned, JobTimeout) as interruption:
             self._starts_no_more_jobs = True
-            where = str(interruption) if isinstance(interruption, Abandoned) else ""
+            where = interruption.traceback if isinstance(interruption, Abandoned) else ""
             return frames.Unwound(ticket, where)
         finally:
             del self._handles[ticket]

@@ -28,10 +28,15 @@ class Stop:
     """An order to end a job's run."""
 
     reason: StopReason
-    kill_at: float  # If the job is still in its process at this time, the process has to go.
+    unwind_by: float  # The end of the time that the job has for its `finally` blocks.
     timeout_text: str = ""
     was_delivered: bool = False  # The process has confirmed that it raised an error in the job.
+    has_unwound: bool = False
     traceback: str = ""
+
+    def waits_for_kill(self, now: float) -> bool:
+        """Whether the job has done all the clean-up that it will, so only a kill can end it."""
+        return self.has_unwound or now >= self.unwind_by
 
 
 class HeldJob:

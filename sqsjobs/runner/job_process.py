@@ -46,7 +46,7 @@ class Owner(Protocol):
     def job_needs_process(self, job: HeldJob) -> None:
         """The job is to be given to a process again. See its `has_run` and `must_run_alone`."""
 
-    def job_interrupted(self, job: HeldJob) -> None:
+    def job_needs_hand_back(self, job: HeldJob) -> None:
         """The runtime had the job stopped, and is to hand it back to its queue."""
 
 
@@ -73,9 +73,10 @@ class JobProcess:
         self.finished_a_job_at = -inf
         self._clock = clock
         self._grace = grace
-        self._stopping_jobs: set[HeldJob] = set()
-        self._is_unresponsive = False
-        self._must_be_killed = False
+        self._stopping_jobs: set[HeldJob] = set()  # Those that have a `stop`.
+        self._is_unresponsive = False  # It has let a job miss its start, and said nothing since.
+        self._must_be_killed = False  # A stopped job may have left work running in it.
+        # When every job that is still here will be stopped, for each reason to stop them all.
         self._stop_all_at: dict[StopReason, float] = {}
         self._exit_by = inf
         child.send(frames.Begin(grace, max_memory))
@@ -146,19 +147,24 @@ class JobProcess:
         for job in list(self.jobs.values()):
             self._check_time(job, now)
 
-        stops = [job.stop for job in self._stopping_jobs if job.stop and job.stop.kill_at <= now]
-        if stops:
-            self._must_be_killed = True
-            can_wait = all(
-                stop.was_delivered and stop.reason is StopReason.TIMEOUT for stop in stops
-            )
-            self.close(self._grace if can_wait else 0, StopReason.NEIGHBOUR)
-        only_stopped_jobs_remain = self._must_be_killed and len(stops) == len(self.jobs)
-        if only_stopped_jobs_remain or now >= self._exit_by:
+        waiting_for_kill = [
+            job.stop for job in self._stopping_jobs if job.stop and job.stop.waits_for_kill(now)
+        ]
+        if waiting_for_kill:
+            self._begin_grace_for_neighbours(waiting_for_kill)
+        neighbours_are_over = len(waiting_for_kill) == len(self.jobs)
+        if (self._must_be_killed and neighbours_are_over) or now >= self._exit_by:
             self._reap(crashed=False)
         elif self.is_closed and not self.jobs and not self.was_told_to_exit:
             self._exit_by = now + EXIT_TIMEOUT_S if self.is_ready else now
             self.child.send(frames.Exit())
+
+    def _begin_grace_for_neighbours(self, stops: list[Stop]) -> None:
+        """Decide to kill the process, and set when its other jobs are stopped at the latest."""
+        self._must_be_killed = True
+        # Waiting is no use if the process is frozen. It is not safe if a job has lost its lease.
+        can_wait = all(stop.was_delivered and stop.reason is StopReason.TIMEOUT for stop in stops)
+        self.close(self._grace if can_wait else 0, StopReason.NEIGHBOUR)
 
     def _check_time(self, job: HeldJob, now: float) -> None:
         if job.stage is Stage.WAITING and job.start_by and now > job.start_by:
@@ -222,10 +228,10 @@ class JobProcess:
             case frames.InterruptDelivered() if job.stop:
                 job.stop.was_delivered = True
             case frames.Unwound(traceback=traceback):
-                job.stop = job.stop or Stop(StopReason.RUNTIME, kill_at=0)
+                job.stop = job.stop or Stop(StopReason.RUNTIME, unwind_by=now)
                 job.stop.was_delivered = True
                 job.stop.traceback = traceback
-                job.stop.kill_at = 0
+                job.stop.has_unwound = True
                 self._stopping_jobs.add(job)
 
     def _enter(self, job: HeldJob, stage: Stage, time_limit: float, now: float) -> None:
@@ -261,9 +267,9 @@ class JobProcess:
         crash = how_it_ended if crashed else None
         for job, next_step in assign_blame(list(self.jobs.values()), crash, self._clock()).items():
             self._remove(job)
-            if next_step is Next.ANOTHER_PROCESS:
+            if next_step in (Next.RUN_AGAIN, Next.RUN_ALONE, Next.SETTLE):
                 self.owner.job_needs_process(job)
             elif next_step is Next.HAND_BACK:
-                self.owner.job_interrupted(job)
+                self.owner.job_needs_hand_back(job)
             else:
                 self.owner.job_finished(job, leave_on_queue("Its process keeps dying."), 0, None)

@@ -98,9 +98,10 @@ class RunHandle(RuntimeHooks):
         with self._lock:
             self._is_in_app_code = False
             self._has_succeeded = not (kind or self._raised_in_job or self._is_in_failed_hook)
-        if self._raised_in_job and (self._is_in_failed_hook or not self._was_cancelled_cleanly):
-            # The job's threads and subprocesses may live on, so it is not settled before the kill.
-            raise Abandoned("" if error is None else format_traceback(error))
+        may_settle_here = self._was_cancelled_cleanly and not self._is_in_failed_hook
+        if self._raised_in_job and not may_settle_here:
+            # The job's threads and subprocesses may live on, so the process must be killed first.
+            raise Abandoned(traceback="" if error is None else format_traceback(error))
         # After a success the next frame follows at once, so only `interrupt` sends this one.
         if kind:
             self._send(frames.RunEnded(self._ticket, succeeded=False))

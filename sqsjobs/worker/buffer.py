@@ -15,7 +15,8 @@ class Buffer:
     """
 
     def __init__(self, queues: Iterable[str]) -> None:
-        self.to_settle: deque[HeldJob] = deque()  # These have run, and need only a moment.
+        # These have run. What is left is to settle them, which may include calling `failed()`.
+        self.to_settle: deque[HeldJob] = deque()
         self.to_run_alone: deque[HeldJob] = deque()
         self.ready = 0  # The number of ordinary jobs, which `take` gives.
         self.fifo_order = FifoOrder[HeldJob]()

@@ -170,7 +170,7 @@ class Supervisor:
         if self.leases.holds(job):
             self.buffer.put_back(job)
 
-    def job_interrupted(self, job: HeldJob) -> None:
+    def job_needs_hand_back(self, job: HeldJob) -> None:
         if self.leases.holds(job):
             self.completer.hand_back(job)
 
@@ -263,7 +263,7 @@ class Supervisor:
 
     def _is_unwanted(self, job: HeldJob) -> bool:
         if job.charge or (job.has_run and not self.stopping):
-            return False  # It needs only a moment in a process.
+            return False  # It has run, and needs a process only to be settled.
         is_paused = self.accepting_paused or self.poller.queues[job.message.queue].is_paused
         return self.stopping or is_paused
 

@@ -157,7 +157,7 @@ class FakeProcesses:
         self.started = []
         self.finished = []
         self.needing_process = []
-        self.interrupted = []
+        self.handed_back = []
 
     def now(self):
         return self.time
@@ -178,8 +178,8 @@ class FakeProcesses:
     def job_needs_process(self, job):
         self.needing_process.append(job)
 
-    def job_interrupted(self, job):
-        self.interrupted.append(job)
+    def job_needs_hand_back(self, job):
+        self.handed_back.append(job)
 
 
 def say(process, *said):

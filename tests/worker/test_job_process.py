@@ -103,7 +103,7 @@ def test_a_stopping_worker_hands_jobs_back_after_the_grace_uncharged(owner, proc
     wait(process, 4.75)
     assert not interrupted(process)
     wait(process, 0.5 + CLEANUP_S)
-    assert owner.interrupted == [job] and not job.charge and not job.must_run_alone
+    assert owner.handed_back == [job] and not job.charge and not job.must_run_alone
 
 
 def test_a_job_that_is_not_started_in_time_is_taken_back_without_an_answer(owner, process):

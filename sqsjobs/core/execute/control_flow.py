@@ -66,3 +66,6 @@ class Abandoned(BaseException):
 
     This chooses no outcome. The core lets it through to the runtime.
     """
+
+    def __init__(self, traceback: str = "") -> None:
+        self.traceback = traceback  # Where the job was when it was stopped, if that is known.
