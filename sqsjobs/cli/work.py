@@ -31,8 +31,8 @@ COUNT = click.IntRange(1)
 @click.option(
     "--grace",
     type=DURATION,
-    help="How long running jobs may go on when the worker stops, or when another job in their process "
-    "times out. [default: 25s]",
+    help="How long running jobs may go on when the worker stops, or when another job in "
+    "their process times out. [default: 25s]",
 )
 @click.option("--lease", type=DURATION, help="Until a dead worker's jobs return. [default: 60s]")
 @click.option("--once", is_flag=True, help="Run one job, if there is one, and exit.")

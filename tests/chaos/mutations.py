@@ -34,7 +34,7 @@ MUTATIONS = [
         "core/execute/settlement.py",
         "hide_for=PAUSE_AFTER_ERROR_S, ",
         "",
-        "no_copy_is_sent or the_message_is_kept_and or cannot_be_stored",
+        "retry_cannot_be_stored",
     ),
     Mutation(
         1,

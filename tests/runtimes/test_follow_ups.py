@@ -1,7 +1,7 @@
 """What follows a job can fail or be cut short. The job itself never runs again because of that."""
 
 from sqsjobs import batch, chain, failed, step
-from tests.support.app import Scripted, WithFailedHook
+from tests.support.app import Eager, Scripted, WithFailedHook
 from tests.support.ledger import read
 
 
@@ -107,3 +107,11 @@ def test_a_finished_jobs_checkpoint_is_not_there_when_its_id_runs_again(jobs):
     failed.retry(*failed.find())
     jobs.drain(raise_failures=False)
     assert [note.value for note in read("checkpoint")] == [None, None]
+
+
+def test_a_job_whose_retry_cannot_be_stored_stays_on_its_queue(site, start):
+    Eager(runs=["raise"]).dispatch()
+    site.sqs.configure(deny=["SendMessage:default"])
+    start()
+    site.until(lambda: site.sqs.calls("ChangeMessageVisibilityBatch") or not site.sqs.size())
+    assert site.sqs.size() == 1 and "stays on its queue" in site.logs()
