@@ -1,6 +1,7 @@
 """A worker that is restarted, gracefully, whenever the code changes."""
 
 import asyncio
+import json
 import os
 import signal
 import subprocess
@@ -12,12 +13,19 @@ import click
 
 from sqsjobs.cli.output import say
 
+# The worker needs our import path, which `manage.py` may have added to. That goes in an argument
+# and not in PYTHONPATH, which jobs would pass on to their subprocesses.
+_RUN_WITH_IMPORT_PATH = (
+    "import json, runpy, sys; sys.path[:] = json.loads(sys.argv.pop(1)); "
+    "runpy.run_module('sqsjobs', run_name='__main__', alter_sys=True)"
+)
+
 
 def start_worker(
     arguments: Sequence[str], environment: Mapping[str, str] | None = None
 ) -> "subprocess.Popen[bytes]":
     # In a session of its own, so that a Ctrl-C reaches it once, through us.
-    command = [sys.executable, "-m", "sqsjobs", *arguments]
+    command = [sys.executable, "-c", _RUN_WITH_IMPORT_PATH, json.dumps(sys.path), *arguments]
     command += ["--brief-polls", "--parent", str(os.getpid())]
     return subprocess.Popen(
         command, stdin=subprocess.DEVNULL, env=environment, start_new_session=True

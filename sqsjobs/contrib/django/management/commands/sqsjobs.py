@@ -1,6 +1,5 @@
 """`manage.py sqsjobs ...`: the `sqsjobs` command, with this project loaded."""
 
-import os
 import sys
 from argparse import REMAINDER, ArgumentParser
 from contextlib import redirect_stderr, redirect_stdout
@@ -12,24 +11,28 @@ from sqsjobs.cli import main
 
 
 class Command(BaseCommand):
+    """Passes its arguments on to the `sqsjobs` command."""
+
     help = "Run any sqsjobs command, such as work, status or failed list."
     requires_system_checks = ()
 
     def run_from_argv(self, argv: list[str]) -> None:
-        djangos = ArgumentParser(add_help=False, allow_abbrev=False)  # already acted on
-        djangos.add_argument("--settings")
-        djangos.add_argument("--pythonpath")
-        split = argv.index("--") if "--" in argv else len(argv)
-        # A worker that reloads starts afresh from these two, without manage.py.
-        sys.argv[1:] = djangos.parse_known_args(argv[2:split])[1] + argv[split:]
-        os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+        """Run from the command line. Django's parser is skipped, as it would reject our flags."""
+        # Django has already acted on these two flags, so they are taken out.
+        django_flags = ArgumentParser(add_help=False, allow_abbrev=False)
+        django_flags.add_argument("--settings")
+        django_flags.add_argument("--pythonpath")
+        end_of_flags = argv.index("--") if "--" in argv else len(argv)
+        _, our_arguments = django_flags.parse_known_args(argv[2:end_of_flags])
+        # `work --reload` starts each new worker with the arguments in `sys.argv`.
+        sys.argv[1:] = our_arguments + argv[end_of_flags:]
         main()
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("args", nargs=REMAINDER)
 
     def handle(self, *arguments: str, **options: Any) -> None:
-        """For `call_command`."""
+        """Run for `call_command`, which expects a CommandError and not an exit."""
         try:
             with (
                 redirect_stdout(options.get("stdout") or sys.stdout),
