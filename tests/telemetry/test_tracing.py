@@ -101,7 +101,9 @@ def test_a_sync_run_leaves_the_callers_span_current(site):
 def test_a_send_after_the_commit_belongs_to_the_span_that_dispatched(site):
     in_a_request(
         """import sqlalchemy, sqlalchemy.orm, sqsjobs.contrib.sqlalchemy as contrib
-    sessions = contrib.watch(sqlalchemy.orm.sessionmaker(sqlalchemy.create_engine("sqlite://")))
+    engine = sqlalchemy.create_engine("sqlite://")
+    contrib.outbox_table(sqlalchemy.MetaData()).create(engine)
+    sessions = contrib.watch(sqlalchemy.orm.sessionmaker(engine))
     with sessions.begin(), tracer.start_as_current_span("checkout"):
         assert Scripted().dispatch().status == "deferred"
         """
