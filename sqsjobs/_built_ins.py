@@ -5,11 +5,14 @@ Each feature is imported only when a job needs it, which keeps a Lambda cold sta
 
 import os
 import sys
+from functools import cache
+from importlib.util import find_spec
 
 from sqsjobs import connections
 from sqsjobs.connections.base import Connection
 from sqsjobs.core import extensions
 from sqsjobs.core.definition import discovery
+from sqsjobs.core.dispatch import transactions
 from sqsjobs.core.extensions import Extension
 
 
@@ -22,6 +25,7 @@ def register() -> None:
     extensions.register("debounce", _debounce, lambda options: options.debounce)
     connections.register("sync", _inline_connection)
     discovery.framework_loaders.append(_load_django_project)
+    transactions.framework_set_ups.append(_wait_for_django_commits)
 
 
 def _app_uses_opentelemetry() -> bool:
@@ -70,3 +74,17 @@ def _load_django_project() -> None:
         from sqsjobs.contrib.django.discovery import load
 
         load()
+
+
+def _wait_for_django_commits() -> None:
+    # Our Django app does this too. A project that has not installed the app must still not send a
+    # job before its commit.
+    if os.environ.get("DJANGO_SETTINGS_MODULE") and _has_django():
+        from sqsjobs.contrib.django import set_up
+
+        set_up.register()
+
+
+@cache
+def _has_django() -> bool:
+    return find_spec("django") is not None

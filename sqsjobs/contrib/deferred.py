@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from sqsjobs import connections, settings
 from sqsjobs._util.logs import log
 from sqsjobs.contrib.outbox import relay, rows
-from sqsjobs.contrib.outbox.sender import Sender, send_all
+from sqsjobs.contrib.outbox.sender import Sender, send_in_bulk
 from sqsjobs.contrib.outbox.table import ROWS_AT_ONCE, Table
 from sqsjobs.core.dispatch import send
 from sqsjobs.core.dispatch.prepared import PreparedJob
@@ -18,13 +18,13 @@ from sqsjobs.errors import DispatchError, SqsJobsError, Unavailable
 T = TypeVar("T")
 
 
-@dataclass
-class Deferred:
-    """A dispatch that waits for a commit.
+@dataclass(eq=False)
+class DeferredJob:
+    """A job that waits for a commit.
 
     Attributes:
-        parcel: The job.
-        columns: The values for its row, if it is to have one.
+        prepared: The job.
+        columns: The values for its row in the outbox, if it is to have one.
         table: The outbox that has its row, once that is written.
         row_id: The id of that row.
     """
@@ -34,30 +34,30 @@ class Deferred:
     table: Table | None = None
     row_id: int = 0
 
-    def accept(self) -> None:
-        """Call it on taking the dispatch over. By the commit, the job's rows may have changed."""
-        if settings.current().outbox and self.can_be_batched:
+    def prepare_row(self) -> None:
+        """Work out the job's row, if it is to have one. Call this at dispatch."""
+        if settings.current().outbox and self.is_for_worker:
             self.columns = rows.columns(self.prepared)
 
     @property
-    def is_real(self) -> bool:
-        """Whether it is bound for a worker, and not for this process or a test's fake."""
-        return self.prepared.connection.shared and not connections.stand_in
+    def needs_row(self) -> bool:
+        """Whether it goes through the outbox. `prepare_row` decides that."""
+        return self.columns is not None
 
     @property
-    def can_be_batched(self) -> bool:
-        """Whether sending it means no more than putting one message on a real queue."""
-        return self.is_real
+    def is_for_worker(self) -> bool:
+        """Whether it goes to a real queue, and not to this process or a test's fake."""
+        return self.prepared.connection.shared and not connections.stand_in
 
     def leave_in_outbox(self) -> None:
-        """Tell the job's features that its row is committed, and is another process's to send."""
+        """Tell the job's owner, such as a batch, that another process will send its row."""
         if self.prepared.on_left_in_outbox:
             self.prepared.on_left_in_outbox()
 
 
 @dataclass(frozen=True)
 class _Refusal:
-    deferred: Deferred
+    deferred: DeferredJob
     error: Exception
 
 
@@ -65,8 +65,8 @@ def _call(work: Callable[[], T]) -> T:
     return work()
 
 
-def release(
-    waiting: Sequence[Deferred], run_blocking: Callable[[Callable[[], Any]], Any] = _call
+def send_after_commit(
+    waiting: Sequence[DeferredJob], run_blocking: Callable[[Callable[[], Any]], Any] = _call
 ) -> None:
     """Send the jobs of a transaction that has committed. One that fails holds up no other.
 
@@ -75,7 +75,7 @@ def release(
         run_blocking: Runs slow work. An async session passes one that leaves its loop free.
 
     Raises:
-        DispatchError: Some jobs were refused. An outage is no refusal for a job that has a row.
+        DispatchError: Some jobs were refused. A job that has a row is not refused by an outage.
     """
     refusals: list[_Refusal] = []
     for table, group in groupby(waiting, lambda deferred: deferred.table):
@@ -101,14 +101,15 @@ def release(
     raise DispatchError(text, refused_jobs, errors, iter(())) from first.error
 
 
-def _send_directly(waiting: Sequence[Deferred]) -> list[_Refusal]:
+def _send_directly(waiting: Sequence[DeferredJob]) -> list[_Refusal]:
     refusals = []
-    for can_be_batched, group in groupby(waiting, lambda deferred: deferred.can_be_batched):
+    for is_for_worker, group in groupby(waiting, lambda deferred: deferred.is_for_worker):
         jobs = list(group)
-        if can_be_batched:
-            errors = send_all([deferred.prepared for deferred in jobs])
+        if is_for_worker:
+            errors = send_in_bulk([deferred.prepared for deferred in jobs])
             refusals += [_Refusal(jobs[index], errors[index]) for index in sorted(errors)]
             continue
+        # The `sync` connection must run jobs in order, on the caller's thread.
         for deferred in jobs:
             try:
                 send.send_now(deferred.prepared)
@@ -117,9 +118,9 @@ def _send_directly(waiting: Sequence[Deferred]) -> list[_Refusal]:
     return refusals
 
 
-def _send_from_outbox(table: Table, waiting: Sequence[Deferred]) -> list[_Refusal]:
-    parcels = {deferred.row_id: deferred.prepared for deferred in waiting}
-    sender = Sender(table, parcels, relay.sends_rows_without_endpoint)
+def _send_from_outbox(table: Table, waiting: Sequence[DeferredJob]) -> list[_Refusal]:
+    own_jobs = {deferred.row_id: deferred.prepared for deferred in waiting}
+    sender = Sender(table, own_jobs, relay.sends_rows_without_endpoint)
     try:
         for start in range(0, len(waiting), ROWS_AT_ONCE):
             sender.send([_stored(deferred) for deferred in waiting[start : start + ROWS_AT_ONCE]])
@@ -144,7 +145,7 @@ def _send_from_outbox(table: Table, waiting: Sequence[Deferred]) -> list[_Refusa
     return refusals
 
 
-def _stored(deferred: Deferred) -> rows.StoredJob:
+def _stored(deferred: DeferredJob) -> rows.StoredJob:
     assert deferred.columns is not None
     prepared = deferred.prepared
     payload = deferred.columns["payload"]

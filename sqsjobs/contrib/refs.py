@@ -1,60 +1,52 @@
-"""`Ref[Model]`: a field whose row travels as its key, and is reloaded when the job runs."""
+"""`Ref[Model]`: a field that holds a database row, of which only the key is sent.
 
-from __future__ import annotations
+pydantic calls the field's validator in five situations, which it tells apart by the notes in the
+validation context (see `core/message/codec.py`):
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
+- The app builds a job. The value is a row already.
+- Someone types a job's fields as JSON. There are no notes, and the row is loaded.
+- A dispatch reads its own payload back, to check it. The notes hold the rows that were just
+  serialized, so no query is needed.
+- A failed job is shown. The notes say `keep_keys`, and the database is left alone.
+- A worker builds the job. The notes are empty at first, and collect the rows as they are loaded.
+"""
+
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 from pydantic_core import PydanticSerializationUnexpectedValue, core_schema, to_json
 
-from sqsjobs.core.execute.control_flow import Fail, SkipRun
+from sqsjobs.contrib.model_loading import ModelLoader, OwnRowMissing
 from sqsjobs.core.execute.delivery import current_delivery
 from sqsjobs.errors import DefinitionError, ModelMissing
-
-if TYPE_CHECKING:
-    from sqsjobs.core.execute.delivery import Delivery
 
 Model = TypeVar("Model")
 
 KEYS_PER_QUERY = 250
 
 
-class Rows(ABC):
-    """One model's rows. A key is JSON: the primary key, or a list if that has several parts."""
+class _RowId(NamedTuple):
+    """Identifies a row in the notes. The key is JSON text, because a list cannot be hashed."""
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
-
-    @abstractmethod
-    def key_of(self, row: Any) -> Any:
-        """Raises ValueError if no key would bring this row back."""
-
-    @abstractmethod
-    def check_key(self, key: Any) -> None:
-        """Raises ValueError for what is not a key. It makes no query."""
-
-    @abstractmethod
-    def load(self, keys: Sequence[Any]) -> list[Any]:
-        """Those that exist, in any order. Raises ValueError for what is not a key."""
+    model: type
+    key: bytes
 
 
-class _Gone(ModelMissing):
-    """A row of the job that is being built, as opposed to that of a job which it runs."""
+class _RefField:
+    """The serializer and the validator of one `Ref[Model]`."""
 
+    def __init__(self, loader: ModelLoader) -> None:
+        self._loader = loader
+        self._model = loader.model
 
-class _Reference:
-    def __init__(self, rows: Rows) -> None:
-        self._rows, self._model = rows, rows.model
-
-    def dump(self, row: Any, info: core_schema.SerializationInfo) -> Any:
-        if not isinstance(row, self._model):  # another member of a union may take it
+    def serialize(self, row: Any, info: core_schema.SerializationInfo) -> Any:
+        if not isinstance(row, self._model):
+            # This error tells pydantic to try the next member, if the field is a union.
             raise PydanticSerializationUnexpectedValue(f"It is no {self._model.__name__}.")
-        key = self._rows.key_of(row)
-        if (notes := _notes(info)) is not None:
-            notes.setdefault("dumped", {}).setdefault(self._name(key), []).append(row)
+        key = self._loader.key_of(row)
+        notes = _notes(info)
+        if notes is not None:
+            serialized = notes.setdefault("serialized", {})
+            serialized.setdefault(self._row_id(key), []).append(row)
         return key
 
     def validate(self, value: Any, info: core_schema.ValidationInfo) -> Any:
@@ -62,86 +54,120 @@ class _Reference:
             return value
         notes = _notes(info)
         if notes is None:
-            if info.mode == "python":
-                raise ValueError(f"Give it a {self._model.__name__}, not {type(value).__name__}")
-            try:  # a key that someone typed
-                return self._reload(value, {}, None)
-            except ModelMissing as error:
-                raise ValueError(str(error).rstrip(".")) from None
-        if notes.get("keep_keys"):  # A failed job is being shown, which needs no database.
-            self._rows.check_key(value)  # Another member of a union may take it, as a secret.
+            return self._load_typed_key(value, info)
+        if notes.get("keep_keys"):
+            # A value that is not a key may belong to another member of a union, such as a secret.
+            self._loader.check_key(value)
             return value
-        if "dumped" not in notes:
-            return self._reload(value, notes.setdefault("loaded", {}), info.field_name)
-        if not (rows := notes["dumped"].get(self._name(value))):
-            # Not a ValueError, or pydantic would go on to the union's next member.
+        if "serialized" in notes:
+            return self._find_serialized(value, notes["serialized"], info.field_name)
+
+        loaded = notes.setdefault("loaded", {})
+        seen_fields = notes.setdefault("seen_fields", set())
+        if info.field_name and (self._model, info.field_name) not in seen_fields:
+            seen_fields.add((self._model, info.field_name))
+            loaded.update(self._load_whole_list(info.field_name, value))
+        row_id = self._row_id(value)
+        if row_id not in loaded:
+            loaded[row_id] = self._load_one(value)
+        return loaded[row_id]
+
+    def _load_typed_key(self, key: Any, info: core_schema.ValidationInfo) -> Any:
+        if info.mode == "python":
+            raise ValueError(f"Give it a {self._model.__name__}, not {type(key).__name__}")
+        try:
+            return self._load_one(key)
+        except ModelMissing as error:
+            raise ValueError(str(error).rstrip(".")) from None
+
+    def _find_serialized(
+        self, key: Any, serialized: dict[_RowId, list[Any]], field: str | None
+    ) -> Any:
+        rows = serialized.get(self._row_id(key))
+        if not rows:
+            # After a ValueError, pydantic would go on to the union's next member.
             raise TypeError(
-                f"{info.field_name} could come back as a {self._model.__name__}, since only a key "
+                f"{field} could come back as a {self._model.__name__}, since only a key "
                 "travels. Give each model a field of its own."
             )
-        rows.append(rows.pop(0))  # two objects may stand for one row
-        return rows[-1]
+        # Several objects may stand for one row. They come back in the order that they went in.
+        row = rows.pop(0)
+        rows.append(row)
+        return row
 
-    def _reload(self, key: Any, loaded: dict[object, Any], field: str | None) -> Any:
-        if field and (self._model, field) not in loaded:
-            loaded[self._model, field] = None
-            loaded.update(self._whole_list(field, key))
-        if (name := self._name(key)) not in loaded:
-            if not (found := self._rows.load([key])):
-                raise _Gone(f"The {self._model.__name__} that the job names does not exist.")
-            loaded[name] = found[0]
-        return loaded[name]
+    def _load_one(self, key: Any) -> Any:
+        found = self._loader.load([key])
+        if not found:
+            raise OwnRowMissing(f"The {self._model.__name__} that the job names does not exist.")
+        return found[0]
 
-    def _whole_list(self, field: str, first: Any) -> Iterator[tuple[object, Any]]:
-        """pydantic asks for one item at a time, which would be a query for each."""
-        running = current_delivery.get(None)
-        keys = ((running and running.payload) or {}).get(field)
-        if isinstance(keys, list) and keys[:1] == [first]:
-            keys = [key for key in keys if type(key) is type(first)]
-            for start in range(0, len(keys), KEYS_PER_QUERY):
-                with suppress(ValueError):  # not all of them are ours, so each is asked for alone
-                    rows = self._rows.load(keys[start : start + KEYS_PER_QUERY])
-                    yield from ((self._name(self._rows.key_of(row)), row) for row in rows)
+    def _load_whole_list(self, field: str, first_key: Any) -> dict[_RowId, Any]:
+        """If the field is a list, load all its rows now, and not with a query for each item."""
+        delivery = current_delivery.get(None)
+        payload = delivery.payload if delivery else None
+        items = (payload or {}).get(field)
+        if not isinstance(items, list) or items[:1] != [first_key]:
+            return {}
+        keys = [item for item in items if type(item) is type(first_key)]
+        loaded = {}
+        for start in range(0, len(keys), KEYS_PER_QUERY):
+            try:
+                for row in self._loader.load(keys[start : start + KEYS_PER_QUERY]):
+                    loaded[self._row_id(self._loader.key_of(row))] = row
+            except ValueError:
+                continue  # Some items are not this model's keys, so each will be loaded alone.
+        return loaded
 
-    def _name(self, key: Any) -> object:
-        return self._model, to_json(key)
+    def _row_id(self, key: Any) -> _RowId:
+        return _RowId(self._model, to_json(key))
 
 
-class _ByKey:
+class _SentAsKey:
+    """The annotation that gives a model's field the serializer and validator of `_RefField`."""
+
     def __get_pydantic_core_schema__(self, model: Any, handler: object) -> core_schema.CoreSchema:
-        reference = _Reference(_rows_of(model))
+        field = _RefField(_loader_for(model))
         return core_schema.with_info_plain_validator_function(
-            reference.validate,
+            field.validate,
             json_schema_input_schema=core_schema.any_schema(),
             serialization=core_schema.plain_serializer_function_ser_schema(
-                reference.dump, info_arg=True, return_schema=core_schema.any_schema()
+                field.serialize, info_arg=True, return_schema=core_schema.any_schema()
             ),
         )
 
 
-Ref: TypeAlias = Annotated[Model, _ByKey()]
+Ref: TypeAlias = Annotated[Model, _SentAsKey()]
+"""A job's field that holds a row of a Django or SQLAlchemy model.
+
+Only the primary key is sent, and the row is loaded afresh for each run. To a type checker,
+`Ref[Order]` is `Order`. It may be optional, or inside a list, a dict or a nested model.
+
+Raises:
+    DefinitionError: The type in the brackets is not a model of either library.
+    PayloadError: At dispatch, the row is not saved, or would come back as another model.
+    ModelMissing: On the worker, the row no longer exists. The job fails at once, or is skipped if
+        its class sets `delete_when_missing_models`.
+
+Example:
+    class SendReceipt(Job):
+        order: Ref[Order]
+
+    SendReceipt(order=order).dispatch()
+"""
 
 
-@contextmanager
-def ending_if_missing(delivery: Delivery) -> Iterator[None]:
-    """No retry would bring a deleted row back."""
-    try:
-        yield
-    except _Gone as gone:
-        if delivery.options.delete_when_missing_models:
-            raise SkipRun("missing_model") from None
-        raise Fail(ModelMissing(str(gone))) from None
-
-
-def _rows_of(model: Any) -> Rows:
+def _loader_for(model: Any) -> ModelLoader:
+    # The model is recognised by its documented attributes, since the app may have only one of the
+    # two libraries installed.
     if hasattr(model, "_meta") and hasattr(model, "_base_manager"):
-        path = "sqsjobs.contrib.django.rows:DjangoRows"
-    elif hasattr(model, "__mapper__"):
-        path = "sqsjobs.contrib.sqlalchemy.rows:MappedRows"
-    else:
-        raise DefinitionError(f"Ref takes a Django or SQLAlchemy model, and {model!r} is neither.")
-    rows: Rows = resolve_name(path)(model)
-    return rows
+        from sqsjobs.contrib.django.refs import DjangoLoader
+
+        return DjangoLoader(model)
+    if hasattr(model, "__mapper__"):
+        from sqsjobs.contrib.sqlalchemy.refs import SqlAlchemyLoader
+
+        return SqlAlchemyLoader(model)
+    raise DefinitionError(f"Ref takes a Django or SQLAlchemy model, and {model!r} is neither.")
 
 
 def _notes(info: Any) -> dict[str, Any] | None:

@@ -33,7 +33,7 @@ JOBS = unregister()
 
 @pytest.fixture(autouse=True)
 def registered(fresh_state):
-    """These apps' jobs, and so their queues, are unknown to the tests of other folders."""
+    """Register these apps' jobs only during a test, so other folders never see their queues."""
     registry._classes.update(JOBS)
     yield
     unregister()
@@ -53,6 +53,8 @@ def django_db(url, monkeypatch):
             del connections[connection.alias]
 
     disconnect()
+    # Each test has a new database under the same name, `other.db`.
+    monkeypatch.setattr("sqsjobs.contrib.django.outbox._known_to_have_table", set())
     for name, value in library.database(url).items():
         monkeypatch.setitem(connections.settings["default"], name, value)
     call_command("migrate", run_syncdb=True, verbosity=0)
@@ -69,8 +71,8 @@ def engine(url):
 
 
 @pytest.fixture
-def watching(request):
-    """`watch`, until the end of the test."""
+def watch_in_test(request):
+    """A `watch` that is undone when the test ends."""
 
     def watch_for_now(target, **options):
         request.addfinalizer(partial(unwatch, target))
@@ -80,8 +82,8 @@ def watching(request):
 
 
 @pytest.fixture
-def Session(engine, watching):
-    return watching(sessionmaker(engine))
+def Session(engine, watch_in_test):
+    return watch_in_test(sessionmaker(engine))
 
 
 @pytest.fixture
@@ -98,7 +100,7 @@ def mapped_site(site, url, Session):
 
 @pytest.fixture(params=["django", "sqlalchemy"])
 def orm(request, url):
-    """Either one, behind the same few names. `atomic()` nests, as a savepoint."""
+    """Django or SQLAlchemy, behind the same names. A nested `atomic()` is a savepoint."""
     if request.param == "django":
         from tests.integrations.library.jobs import Read
         from tests.integrations.library.models import Book
@@ -117,7 +119,8 @@ def orm(request, url):
     @contextmanager
     def atomic():
         with session.begin_nested() if session.in_transaction() else session.begin():
-            session.execute(sa.delete(mapped.Airing))  # or sqlite3 would not yet have begun
+            # sqlite3 begins a transaction only at the first write.
+            session.execute(sa.delete(mapped.Airing))
             yield
 
     def job_for_new_row(title):

@@ -64,5 +64,5 @@ if url := os.environ.get("TEST_DATABASE"):
         Session = watch(async_sessionmaker(async_engine(url)))
     else:
         Session = watch(sessionmaker(sync_engine(url)))
-        with Session() as warm_up:  # as apps do, by querying when they are imported
+        with Session() as warm_up:  # Real apps often query while they are imported.
             warm_up.connection()

@@ -1,4 +1,4 @@
-"""What holds for Django and SQLAlchemy alike."""
+"""Dispatching in a transaction. Each test runs with Django and with SQLAlchemy."""
 
 import threading
 
@@ -38,12 +38,12 @@ def test_a_rollback_sends_nothing_then_or_at_the_next_commit(orm, site):
 
 
 def test_a_job_or_a_dispatch_can_opt_out(orm, jobs):
-    class Impatient(Scripted):
+    class SentAtOnce(Scripted):
         after_commit = False
 
     with rolled_back(orm.atomic()):
-        assert Impatient(key="class").dispatch().status == "queued"
-        Impatient(key="overruled").dispatch(after_commit=True)
+        assert SentAtOnce(key="class").dispatch().status == "queued"
+        SentAtOnce(key="overruled").dispatch(after_commit=True)
         Scripted(key="call").dispatch(after_commit=False)
     assert caught(jobs) == ["class", "call"]
 
@@ -83,7 +83,7 @@ def test_a_job_that_cannot_be_sent_is_reported_and_holds_up_no_other(orm, site):
         Scripted(key="after").dispatch()
     assert raised.value.jobs == [Scripted(key="lost")]
     assert site.sqs.size() == 2
-    with orm.atomic():  # and the connection or session is still good
+    with orm.atomic():  # The connection or session can still be used.
         Scripted().dispatch()
     assert site.sqs.size() == 3
 

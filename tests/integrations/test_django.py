@@ -1,8 +1,11 @@
-"""What is particular to Django: its callbacks, its tests, its settings."""
+"""Django's commit callbacks, test cases, settings and management command."""
 
 import asyncio
 import io
 import json
+import os
+import subprocess
+import sys
 import unittest
 
 import pytest
@@ -17,7 +20,7 @@ from tests.integrations.helpers import caught, queued, rolled_back
 from tests.integrations.library import tasks
 from tests.integrations.library.jobs import Read
 from tests.integrations.library.models import Book
-from tests.support import ledger
+from tests.support import ledger, python
 from tests.support.app import Scripted
 
 pytestmark = pytest.mark.usefixtures("django_db")
@@ -91,21 +94,21 @@ def test_the_fake_works_in_a_test_that_is_rolled_back(jobs):
             with transaction.atomic():
                 Scripted(key="committed").dispatch()
             assert caught(jobs) == ["outside"]
-        with transaction.atomic(savepoint=False):  # as delete() does, around its signals
+        with transaction.atomic(savepoint=False):  # Model.delete() opens such a block.
             Scripted(key="no savepoint").dispatch()
         assert caught(jobs) == ["outside", "committed", "no savepoint"]
         Read(book=Book.objects.create(title="uncommitted")).dispatch()
         tasks.count_books.enqueue()
         jobs.drain()
-        assert Book.objects.count() == 1  # the job left the test's connection alone
+        assert Book.objects.count() == 1  # The test's transaction is still open.
 
     in_a_test_case(body)
     assert len(ledger.read("done")) == 3 and len(ledger.read("read", "uncommitted")) == 1
-    assert [each.books for each in ledger.read("counted")] == [1]  # an async job saw it too
+    assert [each.books for each in ledger.read("counted")] == [1]  # The async job saw the row.
     assert Book.objects.count() == 0
 
 
-def test_such_a_test_sends_nothing_to_a_real_queue_unless_it_runs_the_callbacks(site):
+def test_a_test_case_sends_nothing_to_a_real_queue_unless_it_runs_the_callbacks(site):
     def body(case):
         with transaction.atomic():
             Scripted(key="never").dispatch()
@@ -144,7 +147,57 @@ def test_settings_are_not_ignored_in_silence_when_the_app_is_not_installed():
         Scripted().dispatch(connection="null")
 
 
-def test_call_command(site):
+WITHOUT_THE_APP = """
+import django
+from django.db import transaction
+from sqsjobs import SqsJobsError
+from tests.support.app import Scripted
+django.setup()
+with transaction.atomic():
+    try:
+        print(Scripted().dispatch().status)
+    except SqsJobsError as error:
+        print(error)
+"""
+
+
+def test_a_project_without_the_app_does_not_send_before_the_commit(site, tmp_path):
+    (tmp_path / "bare_settings.py").write_text(
+        "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': ':memory:'}}"
+    )
+    site.set(DJANGO_SETTINGS_MODULE="bare_settings")
+    assert "INSTALLED_APPS" in python.run("-c", WITHOUT_THE_APP).stdout
+    assert queued(site.sqs) == []
+    site.set(SQSJOBS_OUTBOX="false")
+    assert python.run("-c", WITHOUT_THE_APP).stdout == "deferred\n"
+    assert queued(site.sqs) == ["job"]
+
+
+SHOW_PYTHONPATH = """
+import os
+from sqsjobs import Job
+from tests.support.ledger import note
+
+class Show(Job):
+    def handle(self):
+        note("PYTHONPATH", os.environ["PYTHONPATH"])
+"""
+
+
+@pytest.mark.parametrize("flags", [["--processes", "1"], ["--reload"]])
+def test_the_command_gives_jobs_its_import_path_and_leaves_their_environment_alone(
+    django_site, tmp_path, flags
+):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere/show_path.py").write_text(SHOW_PYTHONPATH)
+    django_site.set(SQSJOBS_APP="show_path")
+    django_site.sqs.send({"job": "show_path.Show"})
+    command = [sys.executable, "-m", "django", "sqsjobs", "work", "--once", *flags]
+    subprocess.run([*command, "--pythonpath", tmp_path / "elsewhere"], check=True, timeout=60)
+    assert [note.key for note in django_site.notes("PYTHONPATH")] == [os.environ["PYTHONPATH"]]
+
+
+def test_call_command_captures_output_and_raises_on_failure(site):
     Scripted().dispatch()
     call_command("sqsjobs", "status", "--queue", "default", "--json", stdout=(out := io.StringIO()))
     assert json.loads(out.getvalue())[0]["waiting"] == 1

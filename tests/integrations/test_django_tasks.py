@@ -21,7 +21,7 @@ BACKEND = "sqsjobs.contrib.django.tasks.Backend"
 
 
 @pytest.fixture
-def heard():
+def signals_sent():
     found = []
 
     def listen(sender, task_result, **_):
@@ -30,10 +30,10 @@ def heard():
     signals = backend.signals
     for signal in (signals.task_enqueued, signals.task_started, signals.task_finished):
         signal.connect(listen)
-    yield found  # the receiver is held weakly
+    yield found  # Yielding keeps the receiver alive, since Django holds it weakly.
 
 
-def test_a_task_is_a_job_with_its_name_queue_and_delay(jobs, heard):
+def test_a_task_is_a_job_with_its_name_queue_and_delay(jobs, signals_sent):
     later = tasks.remind.using(run_after=timezone.now() + timedelta(days=3))
     result = later.enqueue("ada", days=(1, 2))
     [sent] = jobs.dispatches
@@ -44,7 +44,9 @@ def test_a_task_is_a_job_with_its_name_queue_and_delay(jobs, heard):
     jobs.advance(timedelta(days=3))
     jobs.drain()
     assert ledger.read("reminded", "ada")[0].days == [1, 2]
-    assert heard == [(status, result.id, []) for status in ("READY", "RUNNING", "SUCCESSFUL")]
+    assert signals_sent == [
+        (status, result.id, []) for status in ("READY", "RUNNING", "SUCCESSFUL")
+    ]
 
 
 def test_the_default_queue_is_the_one_in_the_settings(jobs):
@@ -54,18 +56,18 @@ def test_the_default_queue_is_the_one_in_the_settings(jobs):
     assert [each.queue for each in jobs.dispatches] == ["everything"] * 2
 
 
-def test_it_is_retried_and_finishes_as_failed_only_at_the_end(jobs, heard, caplog):
+def test_a_task_is_retried_and_finishes_as_failed_only_at_the_end(jobs, signals_sent, caplog):
     result = tasks.jam.enqueue()
     with pytest.raises(ValueError, match="paper jam"):
         jobs.drain()
     assert [(each.attempt, each.id) for each in ledger.read()] == [(1, result.id), (2, result.id)]
-    assert [each[0] for each in heard] == ["READY", "RUNNING", "RUNNING", "FAILED"]
-    assert heard[-1][2][0].exception_class is ValueError
+    assert [each[0] for each in signals_sent] == ["READY", "RUNNING", "RUNNING", "FAILED"]
+    assert signals_sent[-1][2][0].exception_class is ValueError
     [logged] = [each for each in caplog.records if "state=FAILED" in each.getMessage()]
     assert logged.exc_info[0] is ValueError
 
 
-def test_it_waits_for_the_commit(django_db, jobs):
+def test_a_task_waits_for_the_commit(django_db, jobs):
     with rolled_back(transaction.atomic()):
         tasks.jam.enqueue()
     with transaction.atomic():
@@ -91,9 +93,9 @@ def wrong():
 
 def test_the_backends_options_are_defaults_and_wrong_ones_are_refused():
     with override_settings(TASKS={"default": {"BACKEND": BACKEND, "OPTIONS": {"TRIES": 4}}}):
-        tasks.task(timeout=5)(plain)
+        tasks.task(timeout=5, max_releases=2)(plain)
     options = registry.options_of(registry.find(f"{__name__}.plain"))
-    assert (options.tries, options.timeout) == (4, 5)
+    assert (options.tries, options.timeout, options.max_releases) == (4, 5, 2)
     with pytest.raises(DefinitionError, match="tries is 0"):
         tasks.task(tries=0)(wrong)
     with pytest.raises(ConfigurationError, match="no option 'retries'"):

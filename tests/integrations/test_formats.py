@@ -33,7 +33,7 @@ def restore(url, name):
 @pytest.mark.parametrize(
     ("url", "name"), [("sqlite", "database-v1.sql"), ("redis", "redis-v1.json")], indirect=["url"]
 )
-def test_queues_failed_jobs_and_the_store(url, name):
+def test_old_queues_failed_jobs_and_store_records_are_read(url, name):
     restore(url, name)
     settings.configure(connection=url)
     assert connections.get().provision("default") is False
@@ -48,7 +48,7 @@ def test_queues_failed_jobs_and_the_store(url, name):
     assert stores.get("A test").read(("a/folder", "name")) == {"n": 1}
 
 
-def test_outbox_rows(orm, url):
+def test_outbox_rows_from_0_1_are_sent(orm, url):
     site = orm.site()
     site.provision("line.fifo")
     restore(url, "outbox-v1.sql")
@@ -56,7 +56,7 @@ def test_outbox_rows(orm, url):
     assert queued(site.sqs) + queued(site.sqs, "line.fifo") == ["plain", "in line"]
 
 
-def test_outbox_rows_that_name_their_endpoint(orm, url, site):
+def test_outbox_rows_that_name_their_endpoint_are_sent_there(orm, url, site):
     site.set(SQSJOBS_STORE="memory")
     site.provision("line.fifo")
     restore(url, "outbox-v2.sql")
@@ -71,7 +71,7 @@ def test_outbox_rows_that_name_their_endpoint(orm, url, site):
     assert queued(site.sqs, "line.fifo") == ["in line"]
 
 
-def test_the_keys_of_refs(django_db, Session, jobs):
+def test_stored_ref_keys_load_and_are_written_the_same_way(django_db, Session, jobs):
     class Everything(Job):
         book: Ref[Book]
         elsewhere: Ref[Book]

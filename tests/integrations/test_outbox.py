@@ -111,7 +111,7 @@ def test_a_missing_queue_makes_each_commit_raise_and_its_jobs_wait_for_it(orm, u
     assert queued(app.sqs, "line.fifo") == ["first", "second"]
 
 
-def test_turned_off_it_needs_no_table_and_an_outage_raises(orm, url, app):
+def test_with_the_outbox_off_a_dispatch_needs_no_table_and_an_outage_raises(orm, url, app):
     app.set(SQSJOBS_OUTBOX="false")
     sql(url, "DROP TABLE sqsjobs_outbox")
     with orm.atomic():
@@ -340,9 +340,11 @@ def test_two_relays_that_are_killed_lose_nothing_and_keep_fifo_order(orm, url, a
 
 
 @on_postgres
-def test_with_async_sessions(url, mapped_site, watching):
+def test_an_async_sessions_rows_are_sent_by_the_commit_or_the_relay(
+    url, mapped_site, watch_in_test
+):
     mapped_site.set(TEST_ASYNC=1)
-    Async = watching(async_sessionmaker(mapped.async_engine(url, poolclass=sa.NullPool)))
+    Async = watch_in_test(async_sessionmaker(mapped.async_engine(url, poolclass=sa.NullPool)))
 
     async def request():
         async with Async.begin() as session:
@@ -374,7 +376,7 @@ def test_each_row_is_written_once_however_the_savepoints_end(Session, url, mappe
     assert queued(mapped_site.sqs) == ["first", "open", "listener"]
 
 
-def test_outside_a_transaction_and_under_the_fake_it_is_passed_by(orm, url, app, request):
+def test_outside_a_transaction_and_under_the_fake_no_row_is_written(orm, url, app, request):
     assert Scripted().dispatch().status == "queued"
     jobs = request.getfixturevalue("jobs")
     with orm.atomic():
@@ -421,8 +423,8 @@ def test_a_missing_table_makes_the_dispatch_raise_and_name_the_fix(orm, url, app
     assert "migrate" in app.run("relay", check=False).stderr
 
 
-def test_provision_creates_the_table_that_an_async_dispatch_has_missed(url, site, watching):
-    Async = watching(async_sessionmaker(mapped.async_engine(url, poolclass=sa.NullPool)))
+def test_provision_creates_the_table_that_an_async_dispatch_has_missed(url, site, watch_in_test):
+    Async = watch_in_test(async_sessionmaker(mapped.async_engine(url, poolclass=sa.NullPool)))
 
     async def request():
         async with Async.begin():
@@ -438,10 +440,10 @@ def test_provision_creates_the_table_that_an_async_dispatch_has_missed(url, site
 
 
 def test_a_session_with_several_binds_writes_the_row_where_it_wrote(
-    engine, url, empty, site, watching
+    engine, url, empty, site, watch_in_test
 ):
     unused = mapped.sync_engine(empty("sqlite"))
-    Session = watching(sessionmaker(binds={mapped.Airing: unused, mapped.Show: engine}))
+    Session = watch_in_test(sessionmaker(binds={mapped.Airing: unused, mapped.Show: engine}))
     with left_behind(), Session.begin() as session:
         session.add(mapped.Show())
         Scripted().dispatch()
@@ -467,14 +469,38 @@ def test_with_several_django_databases_a_row_survives_only_if_all_commit(django_
     assert queued(site.sqs) == ["other", "both"]
 
 
-def test_a_database_that_a_router_keeps_the_table_out_of_still_sends_at_the_commit(django_db, site):
+def test_every_django_database_with_an_open_transaction_needs_the_table(django_db, site):
+    with (
+        transaction.atomic("other"),
+        transaction.atomic(),
+        pytest.raises(ConfigurationError, match="--database other"),
+    ):
+        Scripted().dispatch()
+    assert (queued(site.sqs), waiting(django_db)) == ([], 0)
+
+
+def test_a_router_that_keeps_the_table_out_makes_the_dispatch_raise_and_name_the_fix(
+    django_db, site
+):
     class Router:
         def allow_migrate(self, db, app_label, **hints):
             return db == "default"
 
-    with override_settings(DATABASE_ROUTERS=[Router()]), transaction.atomic("other"):
-        assert Scripted().dispatch().status == "deferred"
-    assert queued(site.sqs) == ["job"]
+    with override_settings(DATABASE_ROUTERS=[Router()]):
+        call_command("migrate", database="other", verbosity=0)
+        fix = r"router.*'other'.*allow_migrate.*zero --fake.*SQSJOBS_OUTBOX=false"
+        with transaction.atomic("other"), pytest.raises(ConfigurationError, match=fix):
+            Scripted(key="refused").dispatch()
+        settings.configure(outbox=False)
+        with transaction.atomic("other"):
+            assert Scripted(key="outbox off").dispatch().status == "deferred"
+
+    settings.configure(outbox=True)
+    call_command("migrate", "sqsjobs", "zero", fake=True, database="other", verbosity=0)
+    call_command("migrate", database="other", verbosity=0)
+    with left_behind(), transaction.atomic("other"):
+        Scripted(key="mended").dispatch()
+    assert (relay_once(), queued(site.sqs)) == (1, ["outbox off", "mended"])
 
 
 def test_an_app_without_an_outbox_is_told_so(site):

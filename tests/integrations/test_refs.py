@@ -50,7 +50,7 @@ def test_a_missing_row_fails_the_job_at_once_or_drops_it(orm, url, jobs, monkeyp
     assert ledger.read() == []
 
 
-def test_the_missing_row_of_a_job_that_it_runs_does_not_drop_a_job(django_db, jobs):
+def test_an_inner_jobs_missing_row_is_an_ordinary_error_to_the_outer_job(django_db, jobs):
     class Outer(Job):
         delete_when_missing_models = True
 
@@ -65,7 +65,7 @@ def test_the_missing_row_of_a_job_that_it_runs_does_not_drop_a_job(django_db, jo
 
 
 @pytest.mark.parametrize("key", ["abc", None, True, [1], {"database": "nowhere", "key": 1}])
-def test_what_is_no_key_is_a_payload_that_does_not_fit(orm, key):
+def test_a_value_that_is_not_a_key_fails_validation(orm, key):
     with orm.atomic():
         cls = type(orm.job_for_new_row("first"))
     with pytest.raises(ValidationError, match="no key of a"):
@@ -103,7 +103,7 @@ def test_django_rows_in_every_position_and_a_list_in_few_queries(django_db, jobs
     books = Book.objects.bulk_create(Book() for _ in range(600))[::-1]
     job = Sort(
         books=[*books, Book.objects.first()],
-        best=SimpleLazyObject(Book.objects.first),  # as request.user is
+        best=SimpleLazyObject(Book.objects.first),  # request.user is lazy like this.
         shelves={"top": Shelf(card=Card.objects.create())},
         loans=(Loan.objects.create(book=books[0], day=date(2027, 1, 31)),),
         cover=b"\xff",
@@ -149,7 +149,7 @@ def test_a_row_of_another_django_database_comes_back_from_there(django_db, jobs)
     assert [each.key for each in ledger.read()] == ["there"]
 
 
-def test_what_would_not_come_back_is_refused(django_db, jobs):
+def test_a_row_that_could_not_be_loaded_again_is_refused(django_db, jobs):
     class Either(Job):
         item: Ref[Book] | Ref[Novel] | Ref[Card]
 
@@ -178,7 +178,7 @@ def test_a_sync_run_sees_its_callers_uncommitted_row(Session):
     assert len(ledger.read("published", "new")) == 1
 
 
-def test_with_several_databases_models_say_which(engine, empty, watching, jobs):
+def test_with_several_databases_the_models_argument_chooses_one(engine, empty, watch_in_test, jobs):
     with sessionmaker(engine).begin() as session:
         session.add(show := Show(title="right"))
         session.flush()
@@ -190,11 +190,11 @@ def test_with_several_databases_models_say_which(engine, empty, watching, jobs):
 
     with pytest.raises(ConfigurationError, match=r"watch\(Session\)"):
         run()
-    elsewhere = watching(mapped.sync_engine(empty("sqlite")))
-    watching(engine)
+    elsewhere = watch_in_test(mapped.sync_engine(empty("sqlite")))
+    watch_in_test(engine)
     with pytest.raises(ConfigurationError, match="models=Base"):
         run()
-    watching(elsewhere, models=Airing)
+    watch_in_test(elsewhere, models=Airing)
     run()
     assert len(ledger.read("published", "right")) == 1
 
@@ -240,7 +240,7 @@ def test_a_running_job_holds_no_connection_for_its_rows(Session, engine, jobs):
         def handle(self):
             seen.append((self.first.title, self.second.title, engine.pool.checkedout()))
             self.first.title = "never committed"
-            Slow.model_validate_json('{"first": 3, "second": 3}')  # loads into the same session
+            Slow.model_validate_json('{"first": 3, "second": 3}')  # This uses the same session.
 
     with Session.begin() as session:
         session.add_all(shows := [Show(id=id, title=str(id)) for id in (1, 2, 3)])

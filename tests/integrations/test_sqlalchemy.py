@@ -6,6 +6,7 @@ from typing import Annotated
 
 import pytest
 import sqlalchemy as sa
+from asgiref.sync import async_to_sync
 from fastapi import Depends, FastAPI
 from fastapi.testclient import TestClient
 from sqlalchemy import orm
@@ -27,8 +28,8 @@ def show(Session):
 
 
 @pytest.fixture
-def Async(engine, url, watching):
-    return watching(async_sessionmaker(mapped.async_engine(url, poolclass=sa.NullPool)))
+def Async(engine, url, watch_in_test):
+    return watch_in_test(async_sessionmaker(mapped.async_engine(url, poolclass=sa.NullPool)))
 
 
 WORK = {
@@ -91,14 +92,14 @@ def test_a_row_lock_is_something_to_commit_and_autocommit_is_not(engine, Session
         assert Scripted().dispatch().status == "queued"
 
 
-def test_a_named_session_is_waited_for_whatever_it_has_done(Session, watching, jobs):
+def test_a_named_session_is_waited_for_whatever_it_has_done(Session, watch_in_test, jobs):
     jobs_and_plans = [
         Scripted(key="job"),
         chain(Scripted(key="step"), Scripted(key="later step")),
         batch([Scripted(key="member")]),
         chain(batch([Scripted(key="nested")]), Scripted(key="later step")),
     ]
-    scoped = watching(orm.scoped_session(Session))
+    scoped = watch_in_test(orm.scoped_session(Session))
     for ending in (scoped.rollback, scoped.commit):
         with Session.begin():  # Without session=, the jobs would wait for this one.
             for each in jobs_and_plans:
@@ -109,6 +110,19 @@ def test_a_named_session_is_waited_for_whatever_it_has_done(Session, watching, j
     assert caught(jobs) == ["job", "step", "member", "nested", "many"]
     with pytest.raises(ConfigurationError, match=r"session=Session\(\)"):
         asyncio.run(Scripted().adispatch(session=scoped))
+
+
+def test_an_earlier_adispatch_does_not_stop_a_dispatch_naming_a_scoped_session(
+    Session, watch_in_test, jobs
+):
+    scoped = watch_in_test(orm.scoped_session(Session))
+
+    async def view():
+        await Scripted().adispatch()
+
+    async_to_sync(view)()  # This copies the coroutine's context back to ours.
+    assert Scripted().dispatch(session=scoped).status == "deferred"
+    scoped.rollback()
 
 
 def test_a_named_session_may_be_async_and_must_be_watched(engine, Async, site):
@@ -128,7 +142,7 @@ def test_a_job_dispatched_after_the_commit_is_not_lost_to_the_refresh(Session, j
     with Session() as session:
         session.add(show := Show())
         session.commit()
-        Scripted(key=str(show.id)).dispatch()  # reading it begins another transaction
+        Scripted(key=str(show.id)).dispatch()  # Reading the id begins another transaction.
     assert caught(jobs) == ["1"]
 
 
@@ -158,8 +172,10 @@ def test_the_session_used_last_is_the_one_waited_for(Session, show, jobs):
     assert caught(jobs) == ["inner", "outer"]
 
 
-def test_the_connection_is_back_in_the_pool_before_the_jobs_are_sent(engine, Session, watching):
-    scoped, seen = watching(orm.scoped_session(Session)), []
+def test_the_connection_is_back_in_the_pool_before_the_jobs_are_sent(
+    engine, Session, watch_in_test
+):
+    scoped, seen = watch_in_test(orm.scoped_session(Session)), []
 
     class Count(Scripted):
         connection = "sync"
@@ -173,15 +189,17 @@ def test_the_connection_is_back_in_the_pool_before_the_jobs_are_sent(engine, Ses
     assert seen == [0, 1]
 
 
-def test_what_can_be_watched(engine, watching, jobs):
+def test_a_scoped_session_or_an_engine_can_be_watched_but_not_a_session(
+    engine, watch_in_test, jobs
+):
     def status(session):
         with session.begin():
             return Scripted().dispatch().status
 
     assert status(orm.Session(engine)) == "queued"
-    assert status(watching(orm.scoped_session(orm.sessionmaker(engine)))) == "deferred"
+    assert status(watch_in_test(orm.scoped_session(orm.sessionmaker(engine)))) == "deferred"
     assert status(orm.Session(engine)) == "queued"
-    assert status(orm.Session(watching(engine))) == "deferred"
+    assert status(orm.Session(watch_in_test(engine))) == "deferred"
     with pytest.raises(ConfigurationError, match="not a Session"):
         watch(orm.Session())
 
@@ -225,10 +243,10 @@ def test_async_sessions_in_concurrent_tasks_each_hold_their_own_jobs(Async, site
 
 
 def test_an_async_engine_can_be_watched_and_its_commit_reports_a_refusal(
-    engine, url, watching, site
+    engine, url, watch_in_test, site
 ):
     async def main():
-        async with AsyncSession(watching(mapped.async_engine(url))) as session:
+        async with AsyncSession(watch_in_test(mapped.async_engine(url))) as session:
             await session.begin()
             await Scripted().adispatch(queue="nowhere")
             with pytest.raises(DispatchError):

@@ -23,7 +23,7 @@ def test_with_django_a_dropped_connection_costs_no_job_its_only_try(django_site,
     for kind in kinds * 4:
         kind().dispatch()
     before = {each.backend for each in site.noted("queried", 8)}
-    assert runtime != "" or len(before) == 2  # CONN_MAX_AGE is honoured, for async jobs too
+    assert runtime != "" or len(before) == 2  # Both kinds of job reuse their connection.
     assert drop_connections(url) >= len(before)
     for kind in kinds * 5:
         kind().dispatch()
@@ -35,7 +35,7 @@ def test_with_django_a_dropped_connection_costs_no_job_its_only_try(django_site,
 @pytest.mark.parametrize(
     ("cls", "runtime"), [(mapped.Publish, "lambda"), (mapped.AsyncPublish, "")]
 )
-def test_with_sqlalchemy_a_dropped_connection_costs_no_try_either(
+def test_with_sqlalchemy_a_dropped_connection_costs_no_job_its_only_try(
     mapped_site, Session, url, cls, runtime
 ):
     site = mapped_site
@@ -63,7 +63,7 @@ def test_a_lambda_runner_does_not_share_the_connection_that_the_import_opened(dj
     assert (django_site.notes("queried")[0].backend,) not in opened
 
 
-def test_a_transaction_left_open_by_one_job_does_not_swallow_the_next(django_site, url):
+def test_a_transaction_left_open_by_one_job_does_not_hold_the_next_jobs_dispatch(django_site, url):
     library.Careless().dispatch()
     library.Write(title="kept").dispatch()
     django_site.work()

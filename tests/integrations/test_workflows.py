@@ -86,14 +86,16 @@ def test_chains_and_batches_wait_for_the_commit(orm, jobs):
     assert sqsjobs.Batch.get(started.id).done == 2
 
 
-def test_their_adispatch_joins_a_sync_callers_transaction(django_db, jobs):
+def test_adispatch_of_a_chain_or_batch_joins_a_sync_callers_transaction(django_db, jobs):
     with rolled_back(transaction.atomic()):
         for plan in plans():
             async_to_sync(plan.adispatch)()
     assert caught(jobs) == []
 
 
-def test_they_go_through_the_outbox_and_the_relay_takes_the_locks(orm, url, empty):
+def test_chains_batches_and_unique_jobs_go_through_the_outbox_and_the_relay_takes_the_locks(
+    orm, url, empty
+):
     site = orm.site()
     site.set(
         SQSJOBS_STORE=empty("sqlite"),
@@ -137,9 +139,9 @@ def test_a_batch_waits_for_just_the_jobs_that_a_member_has_committed(orm, site, 
 
 
 def test_a_session_that_a_job_leaves_open_holds_up_neither_its_chain_nor_the_next_job(
-    Session, watching, site
+    Session, watch_in_test, site
 ):
-    plain, scoped = Session(), watching(scoped_session(Session))
+    plain, scoped = Session(), watch_in_test(scoped_session(Session))
 
     class Careless(Scripted):
         def handle(self):

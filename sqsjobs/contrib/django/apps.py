@@ -1,4 +1,4 @@
-"""Applying `settings.SQSJOBS`, and making the outbox known to workers."""
+"""What happens when Django loads the app."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,29 +12,34 @@ from sqsjobs.errors import ConfigurationError
 
 
 class SqsJobsConfig(AppConfig):
+    """Applies `settings.SQSJOBS`, attaches the integration, and makes its outboxes known."""
+
     name = "sqsjobs.contrib.django"
     label = "sqsjobs"
 
     def ready(self) -> None:
-        self._applied: dict[str, Any] = {}
-        earlier: Any = settings.configured()  # from the command line, which outranks settings.py
-        self._apply()
-        settings.configure(**earlier)
-        setting_changed.connect(self._apply)
+        self._applied_names: list[str] = []
+        # What has been configured so far came from the command line, which outranks settings.py.
+        from_command_line: Any = settings.configured()
+        self._apply_settings()
+        settings.configure(**from_command_line)
+        setting_changed.connect(self._apply_settings)
 
-        # These import the model, which Django allows only now.
-        from sqsjobs.contrib.django import feature, outbox
+        # `outbox` imports our model, which Django does not allow until the apps are loaded.
+        from sqsjobs.contrib.django import outbox, set_up
         from sqsjobs.contrib.outbox import relay
 
-        feature.register()
+        set_up.register()
         relay.register(outbox.databases)
 
-    def _apply(self, setting: str = "SQSJOBS", **_: object) -> None:
+    def _apply_settings(self, setting: str = "SQSJOBS", **_: object) -> None:
         if setting != "SQSJOBS":
             return
         given = getattr(django_settings, "SQSJOBS", {})
         if not isinstance(given, Mapping):
             raise ConfigurationError('settings.SQSJOBS must be a dict, like {"PREFIX": "shop-"}.')
         values = {name.lower().removeprefix("sqsjobs_"): value for name, value in given.items()}
-        settings.configure(**dict.fromkeys(self._applied) | values)
-        self._applied = values
+        # None undoes a value that was applied before, as when a test's `override_settings` ends.
+        undone = dict.fromkeys(self._applied_names)
+        settings.configure(**undone | values)
+        self._applied_names = list(values)

@@ -1,3 +1,5 @@
+"""The outbox's table."""
+
 from django.db import models
 from django.db.models.functions import Now
 

@@ -9,7 +9,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, router, transaction
 from django.db.models import Q, QuerySet
 
-from sqsjobs.contrib.deferred import Deferred
+from sqsjobs.contrib.deferred import DeferredJob
+from sqsjobs.contrib.django import django_internals
 from sqsjobs.contrib.django.models import OutboxJob
 from sqsjobs.contrib.outbox import table
 from sqsjobs.contrib.outbox.relay import Database
@@ -45,39 +46,42 @@ class DjangoOutbox(Table, Database):
         """Say whether the app's routers let `migrate` create the table in this database."""
         return router.allow_migrate_model(self.alias, OutboxJob)
 
-    def has_table(self) -> bool:
-        """Look for the table. Unlike a failed insert, this leaves the transaction usable."""
+    def require_table(self) -> None:
+        """Raise `MissingTable` unless a row can be written here, and workers would look for it.
+
+        Unlike a failed insert, this leaves the transaction usable.
+        """
+        if not self.is_allowed():
+            raise MissingTable(
+                f"A database router keeps it out of {self.alias!r}, which has a transaction open. "
+                "Have the router's allow_migrate() accept the app `sqsjobs` there. "
+                f"{self._how_to_create_table()}"
+            )
         connection = connections[self.alias]
         database = (self.alias, str(connection.settings_dict["NAME"]))
         if database not in _known_to_have_table:
-            if table.TABLE not in connection.introspection.table_names():
-                return False
+            if table.TABLE not in django_internals.table_names(connection):
+                raise self._missing_table()
             _known_to_have_table.add(database)
-        return True
 
-    def missing_table(self) -> MissingTable:
-        """Return the error that says how to create the table."""
-        flag = "" if self.alias == db.DEFAULT_DB_ALIAS else f" --database {self.alias}"
-        return MissingTable(f"Run `manage.py migrate{flag}`.")
-
-    def write(self, deferred: Deferred) -> None:
+    def write(self, job: DeferredJob) -> None:
         """Insert a job's row in the open transaction."""
-        assert deferred.columns is not None
+        assert job.columns is not None
         try:
-            row = self._rows().create(**deferred.columns)
+            row = self._rows().create(**job.columns)
         except db.DatabaseError as error:
             if table.lacks_table(error):
-                raise self.missing_table() from None
+                raise self._missing_table() from None
             raise
-        deferred.table = self
-        deferred.row_id = row.id
+        job.table = self
+        job.row_id = row.id
 
     def use(self, work: Callable[[Table], None]) -> None:
         work(self)
 
     def disconnect(self) -> None:
         for connection in connections.all(initialized_only=True):
-            if connection.alias == self.alias and not connection.in_atomic_block:
+            if connection.alias == self.alias and not django_internals.in_atomic_block(connection):
                 connection.close()
 
     def read(self, search: Search) -> list[Row]:
@@ -86,7 +90,7 @@ class DjangoOutbox(Table, Database):
             matches |= Q(payload__contains=text)
         for queue in search.queues:
             matches |= Q(queue__endswith=queue)
-        with self._translated():
+        with self._translating_errors():
             found = self._rows().filter(matches, id__gt=search.after_id)
             if search.before_id is not None:
                 found = found.filter(id__lt=search.before_id)
@@ -100,17 +104,28 @@ class DjangoOutbox(Table, Database):
     def lock(self, ids: Collection[int]) -> Iterator[list[Row]]:
         connection = connections[self.alias]
         wanted = self._rows().filter(id__in=ids).order_by("id")
-        with self._translated():
+        with self._translating_errors():
             if connection.vendor == "sqlite":
                 with table.sqlite_lock(self._sqlite_file()) as is_ours:
                     yield _fetch(wanted) if is_ours else []
             else:
-                can_skip = connection.features.has_select_for_update_skip_locked
+                can_skip = django_internals.can_skip_locked_rows(connection)
                 with transaction.atomic(self.alias):
                     yield _fetch(wanted.select_for_update(skip_locked=can_skip))
 
     def delete(self, ids: Collection[int]) -> None:
         self._rows().filter(id__in=ids).delete()
+
+    def _missing_table(self) -> MissingTable:
+        return MissingTable(self._how_to_create_table())
+
+    def _how_to_create_table(self) -> str:
+        flag = "" if self.alias == db.DEFAULT_DB_ALIAS else f" --database {self.alias}"
+        # Django records a migration as applied even where a router has kept it from running.
+        return (
+            f"Run `manage.py migrate{flag}`. If that finds nothing to apply, first run "
+            f"`manage.py migrate sqsjobs zero --fake{flag}`."
+        )
 
     def _rows(self) -> QuerySet[OutboxJob]:
         return OutboxJob.objects.using(self.alias)
@@ -121,12 +136,12 @@ class DjangoOutbox(Table, Database):
             return str(cursor.fetchall()[0][2])
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (db.Error, ImproperlyConfigured) as error:
             if table.lacks_table(error):
-                raise self.missing_table() from None
+                raise self._missing_table() from None
             self.disconnect()  # The connection may be broken, and the next query opens another.
             raise table.unavailable(error) from None
 

@@ -1,137 +1,165 @@
 """Holding a dispatch until Django's transaction commits.
 
-`on_commit` keeps the list, and prunes it at each rollback. But one callback that raises would lose
-all later ones, so the jobs are sent together after the callbacks, whatever those do.
+A deferred job is put among the connection's `on_commit` callbacks, because Django removes those
+when their transaction or savepoint rolls back. But a callback that raises would stop all later
+ones. So after a commit we take the jobs from that list ourselves, let the app's callbacks run, and
+then send the jobs together, whatever the callbacks did.
 
 A job waits for every database that has a transaction open. Its row in the outbox must not outlive
-a rollback in any of them, so the row is written when only one of them is left to commit.
+a rollback in any of them, so the row is written when only one of them is left to commit. At
+dispatch we cannot tell which that will be, so each of them must have the outbox's table.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
+from asgiref.sync import sync_to_async
 from django.apps import apps
-from django.db import connections
+from django.conf import settings
+from django.db import connections, transaction
 
-from sqsjobs.contrib.deferred import Deferred, release
+from sqsjobs.contrib.deferred import DeferredJob, send_after_commit
+from sqsjobs.contrib.django import asgiref_internals, django_internals
+from sqsjobs.contrib.django.apps import SqsJobsConfig
+from sqsjobs.contrib.django.django_internals import Connection
 from sqsjobs.contrib.outbox.table import MissingTable
+from sqsjobs.core.dispatch.prepared import PreparedJob
+from sqsjobs.core.dispatch.transactions import RunInThread, TransactionSupport
 from sqsjobs.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from sqsjobs.contrib.django.outbox import DjangoOutbox
+
+
+class DjangoTransactions(TransactionSupport):
+    """Makes a dispatch inside `atomic` wait for the commit."""
+
+    def defer(self, prepared: PreparedJob) -> bool:
+        if not settings.configured:
+            return False
+        if apps.ready and not _app_is_installed() and hasattr(settings, "SQSJOBS"):
+            raise ConfigurationError(
+                "settings.SQSJOBS is not read until sqsjobs.contrib.django is in INSTALLED_APPS."
+            )
+        if prepared.session is not None:  # The caller has named a SQLAlchemy session to wait for.
+            return False
+
+        job = DeferredJob(prepared)
+        waited_for = [each for each in open_connections() if _must_wait_for(each, job)]
+        if not waited_for:
+            return False
+        aliases = {connection.alias for connection in waited_for}
+        job.prepare_row()
+        if job.needs_row:
+            for alias in sorted(aliases):
+                _outbox(alias).require_table()
+            if len(waited_for) == 1:
+                _outbox(waited_for[0].alias).write(job)
+        for connection in waited_for:
+            django_internals.intercept_commits(connection, _after_commit, _after_savepoint)
+            transaction.on_commit(_JobCallback(job, connection.alias, aliases), connection.alias)
+        return True
+
+    async def transaction_thread(self) -> RunInThread | None:
+        # Only plain code further up the stack can have a transaction open.
+        if asgiref_internals.has_sync_caller() and await sync_to_async(in_any_atomic_block)():
+            return lambda dispatch: sync_to_async(dispatch)()
+        return None
+
+
+def open_connections() -> Sequence[Connection]:
+    """Return the connections that this thread has used."""
+    return connections.all(initialized_only=True) if settings.configured else []
+
+
+def in_any_atomic_block() -> bool:
+    """Say whether this thread is inside `atomic`, for any database."""
+    return any(django_internals.in_atomic_block(connection) for connection in open_connections())
 
 
 @dataclass
-class _Held:
-    """A dispatch, in one database's callbacks."""
+class _JobCallback:
+    """A deferred job's entry among one database's `on_commit` callbacks."""
 
-    deferred: Deferred
-    uncommitted: set[str]  # shared by all the databases that it waits for
+    job: DeferredJob
     alias: str
+    # The databases that have yet to commit. All of a job's callbacks share this one set.
+    uncommitted: set[str]
 
     def __call__(self) -> None:
-        if self.free():  # only under a test's captureOnCommitCallbacks is it not yet free
-            release([self.deferred])
+        # After a real commit, `_after_commit` has taken the job already. This sends it only when a
+        # test calls the callbacks itself, with `captureOnCommitCallbacks`.
+        if self.record_commit():
+            send_after_commit([self.job])
 
-    def free(self) -> bool:
-        """Note this database's commit. True, and only once, if no other is awaited."""
+    def record_commit(self) -> bool:
+        """Note this database's commit. Return True, once only, if no other is left to commit."""
         was_last = self.uncommitted == {self.alias}
         self.uncommitted.discard(self.alias)
         return was_last
 
 
-def hold(deferred: Deferred) -> bool:
-    """False if there is no transaction to wait for."""
-    opened = connections.all(initialized_only=True)
-    if not (waited_for := [each for each in opened if _in_transaction(each, deferred.is_real)]):
-        return False
-    deferred.accept()
-    aliases = {connection.alias for connection in waited_for}
-    if deferred.columns is not None:
-        _require_table(aliases)
-    if len(waited_for) == 1:
-        _write_row(deferred, waited_for[0].alias)
-    for connection in waited_for:
-        _hook(connection)
-        connection.on_commit(_Held(deferred, aliases, connection.alias))
-    return True
+def _must_wait_for(connection: Connection, job: DeferredJob) -> bool:
+    if django_internals.will_commit_on_exit(connection):
+        # A TestCase's own blocks never commit, so a job for the test fake does not wait for them.
+        return job.is_for_worker or not django_internals.only_test_case_blocks_are_open(connection)
+    if job.is_for_worker and django_internals.autocommit_is_off(connection):
+        raise ConfigurationError(
+            f"Autocommit is off for the database {connection.alias!r}, so Django cannot tell "
+            "when it commits. Turn it on and use atomic(), or pass after_commit=False."
+        )
+    return False
 
 
-def _require_table(aliases: set[str]) -> None:
-    """Raise if the table belongs in some of these databases, and is in none of them."""
-    if not apps.is_installed("sqsjobs.contrib.django"):
-        raise MissingTable("Add sqsjobs.contrib.django to INSTALLED_APPS, and migrate.")
-    from sqsjobs.contrib.django.outbox import DjangoOutbox
-
-    outboxes = [DjangoOutbox(alias) for alias in sorted(aliases)]
-    allowed = [outbox for outbox in outboxes if outbox.is_allowed()]
-    if allowed and not any(outbox.has_table() for outbox in allowed):
-        raise allowed[0].missing_table()
+def _after_commit(connection: Connection, run_callbacks: Callable[[], None]) -> None:
+    committed = _job_callbacks(connection)
+    ready = [callback.job for callback in committed if callback.record_commit()]
+    try:
+        _write_rows_in_last_database(committed)
+        run_callbacks()
+    finally:
+        send_after_commit(ready)
 
 
-def _write_row(deferred: Deferred, alias: str) -> None:
-    """Write the job's row. In a database that keeps no outbox, the job waits in memory alone."""
-    if deferred.columns is None:
-        return
-    from sqsjobs.contrib.django.outbox import DjangoOutbox
-
-    outbox = DjangoOutbox(alias)
-    if outbox.is_allowed() and outbox.has_table():
-        outbox.write(deferred)
+def _after_savepoint(connection: Connection) -> None:
+    """Inside a TestCase, treat the end of the app's outermost block as the commit, for the fake."""
+    if django_internals.only_test_case_blocks_are_open(connection):
+        for_fake = [each for each in _job_callbacks(connection) if not each.job.is_for_worker]
+        send_after_commit([callback.job for callback in for_fake if callback.record_commit()])
 
 
-def _write_rows_in_last_database(committed: list[_Held]) -> None:
+def _write_rows_in_last_database(committed: list[_JobCallback]) -> None:
     """After one database's commit, write the rows of the jobs that now wait for only one more."""
-    for connection in connections.all(initialized_only=True):
-        candidates = [each for each in committed if each.uncommitted == {connection.alias}]
-        if not candidates or not connection.in_atomic_block or connection.get_rollback():
+    for connection in open_connections():
+        alias = connection.alias
+        jobs = [
+            each.job for each in committed if each.job.needs_row and each.uncommitted == {alias}
+        ]
+        if not jobs or not django_internals.in_atomic_block(connection):
+            continue
+        if transaction.get_rollback(alias):
             continue
         # A job is no longer among the callbacks there if its savepoint has been rolled back.
-        still_waiting = {id(each.deferred) for each in _held_by(connection)}
-        for each in candidates:
-            if id(each.deferred) in still_waiting:
-                _write_row(each.deferred, connection.alias)
+        still_waiting = {callback.job for callback in _job_callbacks(connection)}
+        for job in jobs:
+            if job in still_waiting:
+                _outbox(alias).write(job)
 
 
-def _held_by(connection: Any) -> list[_Held]:
-    return [call for _, call, _ in connection.run_on_commit if isinstance(call, _Held)]
+def _job_callbacks(connection: Connection) -> list[_JobCallback]:
+    callbacks = django_internals.commit_callbacks(connection)
+    return [callback for callback in callbacks if isinstance(callback, _JobCallback)]
 
 
-def _in_transaction(connection: Any, is_real: bool) -> bool:
-    if not connection.in_atomic_block or not connection.commit_on_exit:
-        if connection.connection is not None and not connection.autocommit and is_real:
-            raise ConfigurationError(
-                f"Autocommit is off for the database {connection.alias!r}, so Django cannot tell "
-                "when it commits. Turn it on and use atomic(), or pass after_commit=False."
-            )
-        return False
-    return is_real or not _is_only_a_test(connection)
+def _app_is_installed() -> bool:
+    return apps.is_installed(SqsJobsConfig.name)
 
 
-def _is_only_a_test(connection: Any) -> bool:
-    """A TestCase's own blocks never commit. Within them, the app's outermost savepoint does."""
-    tests = sum(block._from_testcase for block in connection.atomic_blocks)
-    return bool(tests) and not any(connection.savepoint_ids[tests - 1 :])
+def _outbox(alias: str) -> "DjangoOutbox":
+    if not _app_is_installed():
+        raise MissingTable("Add sqsjobs.contrib.django to INSTALLED_APPS, and migrate.")
+    # This imports our model, which Django allows only if the app is installed.
+    from sqsjobs.contrib.django.outbox import DjangoOutbox
 
-
-def _hook(connection: Any) -> None:
-    if "run_and_clear_commit_hooks" in vars(connection):
-        return
-    run_callbacks: Callable[[], None] = connection.run_and_clear_commit_hooks
-    release_savepoint: Callable[[str], None] = connection.savepoint_commit
-
-    def after_commit() -> None:
-        committed = _held_by(connection)
-        freed = [each.deferred for each in committed if each.free()]
-        try:
-            _write_rows_in_last_database(committed)
-            run_callbacks()
-        finally:
-            release(freed)
-
-    def after_savepoint(id: str) -> None:
-        release_savepoint(id)
-        if _is_only_a_test(connection):
-            faked = [each for each in _held_by(connection) if not each.deferred.is_real]
-            release([each.deferred for each in faked if each.free()])
-
-    connection.run_and_clear_commit_hooks = after_commit
-    connection.savepoint_commit = after_savepoint
+    return DjangoOutbox(alias)

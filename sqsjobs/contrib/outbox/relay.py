@@ -25,7 +25,7 @@ sends_rows_without_endpoint = True
 class Database(ABC):
     """One of the app's databases, as seen by a process that did not write its rows."""
 
-    # False if the app may well dispatch no job in this database, and so have no table there.
+    # If this is False, a missing table is not an error: the app may never dispatch jobs here.
     needs_table = True
 
     @abstractmethod
@@ -38,7 +38,7 @@ class Database(ABC):
 
 @dataclass
 class Result:
-    """What one look through an outbox came to."""
+    """What happened in one pass over an outbox."""
 
     sent: int = 0
     stuck: int = 0  # These rows could not be sent.
@@ -48,7 +48,7 @@ class Result:
 
 
 class Relay:
-    """Looks through one database's outbox. It logs each problem once, not at every look."""
+    """Sends the rows of one database's outbox. It logs each problem once, not at every pass."""
 
     def __init__(self, database: Database) -> None:
         self.database = database

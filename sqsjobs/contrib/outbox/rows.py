@@ -98,7 +98,7 @@ def read(row: Row) -> StoredJob:
 
 
 def order_keys(queue: str, envelope: Envelope) -> frozenset[OrderKey]:
-    """Return what a job has to keep its order by. Most jobs have nothing."""
+    """Return the job's FIFO group and its unique or debounce key. Most jobs have none."""
     keys = set()
     if is_fifo(queue):
         name = short_name(queue)
@@ -136,13 +136,14 @@ def connection_for(job: StoredJob, candidates: list[Connection]) -> Connection |
     return None
 
 
-def to_parcel(job: StoredJob, connection: Connection) -> PreparedJob:
-    """Make a row ready to send. The job's fields are never read."""
-    source = job.header or _class_options(job)
+def to_prepared_job(job: StoredJob, connection: Connection) -> PreparedJob:
+    """Make a row ready to send. Neither the job's class nor its fields are needed."""
+    # A row that 0.1 wrote has no header, so its class has to give these two durations.
+    durations = job.header or _class_options(job)
     kinds = {key.kind for key in job.order_keys}
     options = Options(
-        unique_for=source.unique_for if "unique" in kinds else None,
-        debounce=source.debounce if "debounce" in kinds else None,
+        unique_for=durations.unique_for if "unique" in kinds else None,
+        debounce=durations.debounce if "debounce" in kinds else None,
     )
     envelope = packing.keep_objects(job.envelope, connection)
     return PreparedJob(

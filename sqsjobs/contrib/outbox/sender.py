@@ -14,6 +14,7 @@ from functools import partial
 
 from pydantic_core import to_json
 
+from sqsjobs._util.backoff import backoff_pauses
 from sqsjobs.connections.base import Connection
 from sqsjobs.contrib.outbox import rows
 from sqsjobs.contrib.outbox.rows import OrderKey, Row, StoredJob
@@ -22,8 +23,7 @@ from sqsjobs.core.dispatch.bulk_sender import BulkSender
 from sqsjobs.core.dispatch.prepared import PreparedJob
 from sqsjobs.errors import SqsJobsError, Unavailable, UnreadableMessage
 
-LOCK_WAIT_SECONDS = 5
-LOCK_RETRY_SECONDS = 0.02
+LOCK_WAIT_SECONDS = 5  # This is how long to wait for rows that another sender has locked.
 
 
 class Sender:
@@ -31,28 +31,26 @@ class Sender:
 
     Args:
         table: Where the rows are.
-        own_parcels: The jobs that this process dispatched, by the ids of their rows.
+        own_jobs: The jobs that this process dispatched, by the ids of their rows.
         sends_rows_without_endpoint: Whether to send the rows that 0.1 wrote.
 
     Attributes:
         done: The ids of the rows that it has sent, or dropped as duplicates.
-        errors: Why each row that has to stay does, by id.
+        errors: For each row that has to stay in the outbox, the reason, by the row's id.
     """
 
     def __init__(
         self,
         table: Table,
-        own_parcels: Mapping[int, PreparedJob] | None = None,
+        own_jobs: Mapping[int, PreparedJob] | None = None,
         sends_rows_without_endpoint: bool = True,
     ) -> None:
         self.done: set[int] = set()
         self.errors: dict[int, Exception] = {}
         self._table = table
-        self._own_parcels = own_parcels or {}
+        self._own_jobs = own_jobs or {}
         self._sends_rows_without_endpoint = sends_rows_without_endpoint
-        own_connections = dict.fromkeys(
-            prepared.connection for prepared in self._own_parcels.values()
-        )
+        own_connections = dict.fromkeys(prepared.connection for prepared in self._own_jobs.values())
         self._connections = [*own_connections, *rows.app_connections()]
         self._blocked_keys: dict[OrderKey, Exception] = {}
         self._blocked_queues: dict[str, Exception] = {}
@@ -81,12 +79,11 @@ class Sender:
             older = _without_gaps(older, postponed)
         waiting = sorted([*older, *wanted], key=lambda job: job.row.id)
         give_up_at = time.monotonic() + LOCK_WAIT_SECONDS
-        while waiting:
+        for pause in backoff_pauses(first=0.02, longest=0.1):
             waiting = self._send_unlocked(waiting)
-            if time.monotonic() > give_up_at:
+            if not waiting or time.monotonic() > give_up_at:
                 break
-            if waiting:
-                self._table.run_blocking(partial(time.sleep, LOCK_RETRY_SECONDS))
+            self._table.run_blocking(partial(time.sleep, pause))
         for job in waiting:
             self._fail(job, Unavailable("Another process is still sending it or an older job."))
         for job in postponed:
@@ -122,6 +119,8 @@ class Sender:
 
     def _send_unlocked(self, jobs: Sequence[StoredJob]) -> list[StoredJob]:
         """Send what can go now. Returns the rows that wait for another sender's lock."""
+        if not jobs:
+            return []
         ids = {job.row.id for job in jobs}
         with self._table.lock(ids) as locked_rows:
             payloads = {row.id: row.payload for row in locked_rows}
@@ -139,25 +138,25 @@ class Sender:
                 elif is_still_there:
                     ready.append(job)
             if ready:
-                done = self._table.run_blocking(partial(self._deliver, ready))
+                done = self._table.run_blocking(partial(self._send_locked, ready))
                 self.done |= done
                 if done:
                     self._table.delete(done)
         return waiting
 
-    def _deliver(self, jobs: Sequence[StoredJob]) -> set[int]:
+    def _send_locked(self, jobs: Sequence[StoredJob]) -> set[int]:
         """Send locked rows to their queues. Returns the ids of those to delete."""
         sending: list[StoredJob] = []
-        parcels: list[PreparedJob] = []
+        prepared_jobs: list[PreparedJob] = []
         for job in jobs:
             if self._is_blocked(job):
                 continue
             try:
-                parcels.append(self._parcel(job))
+                prepared_jobs.append(self._prepared_job(job))
                 sending.append(job)
             except SqsJobsError as error:
                 self._fail(job, error)
-        errors = send_all(parcels)
+        errors = send_in_bulk(prepared_jobs)
         sent = [job for index, job in enumerate(sending) if index not in errors]
         done = {job.row.id for job in sent}
         newest_sent = {key: job.row.id for job in sent for key in job.order_keys}
@@ -172,12 +171,12 @@ class Sender:
                 self._count_failure(job, errors[index])
         return done
 
-    def _parcel(self, job: StoredJob) -> PreparedJob:
-        if job.row.id in self._own_parcels:
-            return self._own_parcels[job.row.id]
+    def _prepared_job(self, job: StoredJob) -> PreparedJob:
+        if job.row.id in self._own_jobs:
+            return self._own_jobs[job.row.id]
         connection = self.connection_for(job)
         assert connection is not None
-        return rows.to_parcel(job, connection)
+        return rows.to_prepared_job(job, connection)
 
     def _is_blocked(self, job: StoredJob) -> bool:
         """Say whether an earlier failure holds this row back. If so, it shares that error."""
@@ -195,7 +194,7 @@ class Sender:
             self._blocked_keys.setdefault(key, error)
 
     def _count_failure(self, job: StoredJob, error: Exception) -> None:
-        """Give up on a queue that keeps failing, so as not to sit out a timeout for each page."""
+        """Give up on a queue that keeps failing, to avoid waiting for a timeout on each page."""
         if any(key.kind != "fifo" for key in job.order_keys):
             return  # The store may be what failed.
         self._failures_by_queue[job.row.queue] += 1
@@ -214,10 +213,10 @@ def pages(table: Table, search: Search) -> Iterator[list[Row]]:
         search = replace(search, after_id=page[-1].id)
 
 
-def send_all(parcels: Sequence[PreparedJob]) -> dict[int, Exception]:
-    """Take parcels past the features and on to their queues. Returns the errors, by index."""
+def send_in_bulk(prepared_jobs: Sequence[PreparedJob]) -> dict[int, Exception]:
+    """Send the jobs, and return the error of each that was not sent, by its index."""
     with BulkSender() as sender:
-        results = sender.send_all(parcels)
+        results = sender.send_all(prepared_jobs)
     return {index: each for index, each in enumerate(results) if isinstance(each, Exception)}
 
 

@@ -9,15 +9,18 @@ from weakref import WeakSet
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from sqsjobs.contrib.deferred import Deferred
+from sqsjobs.contrib.deferred import DeferredJob
 from sqsjobs.contrib.outbox import table
 from sqsjobs.contrib.outbox.relay import Database
 from sqsjobs.contrib.outbox.rows import Row
 from sqsjobs.contrib.outbox.table import MissingTable, Search, Table
-from sqsjobs.contrib.sqlalchemy.sources import Source, off_loop, run_in, watched
+from sqsjobs.contrib.sqlalchemy import factories, internals
+from sqsjobs.contrib.sqlalchemy.factories import SessionFactory
 from sqsjobs.errors import SqsJobsError
 
 T = TypeVar("T")
+
+Bind = sa.Engine | sa.Connection
 
 _MYSQL_LONGTEXT = sa.Text(2**32 - 1)  # MySQL's plain TEXT holds only 64 KiB.
 
@@ -56,12 +59,12 @@ _TABLE = outbox_table(sa.MetaData())
 _SELECT = sa.select(_TABLE.c.id, _TABLE.c.queue, _TABLE.c.payload, _TABLE.c.deduplication_id)
 
 
-def is_known_to_have_table(bind: sa.Engine | sa.Connection) -> bool:
+def is_known_to_have_table(bind: Bind) -> bool:
     """Say whether `has_table` has already found the table, and so needs no query."""
     return bind.engine in _known_to_have_table
 
 
-def has_table(session: Session, bind: sa.Engine | sa.Connection) -> bool:
+def has_table(session: Session, bind: Bind) -> bool:
     """Look for the table. Unlike a failed insert, this leaves the transaction usable."""
     if not is_known_to_have_table(bind):
         if not _has_table(session.connection(bind_arguments={"bind": bind})):
@@ -75,10 +78,10 @@ def missing_table() -> MissingTable:
     return MissingTable("Run `sqsjobs provision`, or call outbox_table(Base.metadata) and migrate.")
 
 
-def write(session: Session, bind: sa.Engine | sa.Connection, jobs: Sequence[Deferred]) -> None:
+def write(session: Session, bind: Bind, jobs: Sequence[DeferredJob]) -> None:
     """Insert the jobs' rows in the session's transaction."""
     connection = session.connection(bind_arguments={"bind": bind})
-    values = [deferred.columns or {} for deferred in jobs]
+    values = [job.columns or {} for job in jobs]
     # The rows are read back through the engine, so a tenant's schema on the session must not apply.
     options = {"schema_translate_map": _schemas(bind.engine)}
     insert = _TABLE.insert()
@@ -92,19 +95,20 @@ def write(session: Session, bind: sa.Engine | sa.Connection, jobs: Sequence[Defe
     except sa.exc.DBAPIError as error:
         if table.lacks_table(error):
             raise missing_table() from None
-        error.hide_parameters = True
+        internals.hide_parameters(error)  # They hold the jobs' payloads.
         raise
-    for deferred, row_id in zip(jobs, ids, strict=True):
-        deferred.table = EngineTable(bind)
-        deferred.row_id = row_id
+    for job, row_id in zip(jobs, ids, strict=True):
+        job.table = EngineTable(bind)
+        job.row_id = row_id
 
 
 @dataclass
 class EngineTable(Table):
     """The outbox of one engine. An async engine's must be used inside an async session's call."""
 
-    bind: sa.Engine | sa.Connection
-    _locking: sa.Connection | None = field(default=None, compare=False)  # `lock` sets this.
+    bind: Bind
+    # `lock` sets this, for `existing` and `delete` to use inside its block.
+    _lock_connection: sa.Connection | None = field(default=None, compare=False)
 
     def read(self, search: Search) -> list[Row]:
         query = _SELECT.where(_TABLE.c.id > search.after_id)
@@ -119,14 +123,16 @@ class EngineTable(Table):
             return [Row(*values) for values in connection.execute(query.limit(table.ROWS_AT_ONCE))]
 
     def existing(self, ids: Collection[int]) -> set[int]:
-        assert self._locking is not None
-        return set(self._locking.scalars(sa.select(_TABLE.c.id).where(_TABLE.c.id.in_(ids))))
+        assert self._lock_connection is not None
+        return set(
+            self._lock_connection.scalars(sa.select(_TABLE.c.id).where(_TABLE.c.id.in_(ids)))
+        )
 
     @contextmanager
     def lock(self, ids: Collection[int]) -> Iterator[list[Row]]:
         query = _SELECT.where(_TABLE.c.id.in_(ids)).order_by(_TABLE.c.id)
         with self._connect() as connection:
-            self._locking = connection
+            self._lock_connection = connection
             if connection.dialect.name != "sqlite":
                 locked = connection.execute(query.with_for_update(skip_locked=True))
                 yield [Row(*values) for values in locked]
@@ -140,13 +146,14 @@ class EngineTable(Table):
                 connection.commit()  # The next sender must not see the rows that were deleted.
 
     def delete(self, ids: Collection[int]) -> None:
-        assert self._locking is not None
-        if self._locking.dialect.name == "sqlite":
-            self._locking.commit()  # A transaction that has read cannot wait for the write lock.
-        self._locking.execute(_TABLE.delete().where(_TABLE.c.id.in_(ids)))
+        assert self._lock_connection is not None
+        if self._lock_connection.dialect.name == "sqlite":
+            # A transaction that has read cannot wait for the write lock.
+            self._lock_connection.commit()
+        self._lock_connection.execute(_TABLE.delete().where(_TABLE.c.id.in_(ids)))
 
     def run_blocking(self, work: Callable[[], T]) -> T:
-        return off_loop(work)
+        return factories.run_blocking(work)
 
     def create(self) -> bool:
         """Create the table if it is missing, and return whether it was."""
@@ -161,7 +168,7 @@ class EngineTable(Table):
         """Give a connection, and commit its work at the end."""
         bind = self.bind
         with (
-            _translated(),
+            _translating_errors(),
             bind.connect() if isinstance(bind, sa.Engine) else nullcontext(bind) as connection,
         ):
             if isinstance(bind, sa.Engine) and connection.dialect.name == "postgresql":
@@ -177,30 +184,30 @@ class EngineTable(Table):
 
 @dataclass(frozen=True)
 class WatchedDatabase(Database):
-    """One of a watched source's engines. With None, the one that its sessions choose."""
+    """One of a factory's engines. If `engine` is None, the one that its sessions choose."""
 
-    source: Source
+    factory: SessionFactory
     engine: sa.Engine | None
 
     def use(self, work: Callable[[EngineTable], None]) -> None:
         def use_session(session: Session) -> None:
-            with _translated():
+            with _translating_errors():
                 bind = self.engine or session.get_bind()
             work(EngineTable(bind))
 
-        with self.source.session() as session:
-            run_in(session, use_session)
+        with self.factory.session() as session:
+            factories.run_in(session, use_session)
 
 
 def databases() -> list[WatchedDatabase]:
-    """Return each database that a watched source is bound to, once."""
+    """Return each database that a watched sessionmaker is bound to, once."""
     by_engine: dict[sa.Engine, WatchedDatabase] = {}
     unbound = []
-    for source in watched.values():
-        for engine in source.engines:
-            by_engine.setdefault(engine, WatchedDatabase(source, engine))
-        if not source.engines:
-            unbound.append(WatchedDatabase(source, None))
+    for factory in factories.watched.values():
+        for engine in factory.engines:
+            by_engine.setdefault(engine, WatchedDatabase(factory, engine))
+        if not factory.engines:
+            unbound.append(WatchedDatabase(factory, None))
     return [*by_engine.values(), *unbound]
 
 
@@ -227,7 +234,7 @@ def _schemas(engine: sa.Engine) -> dict[str | None, str | None] | None:
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _translating_errors() -> Iterator[None]:
     try:
         yield
     except SqsJobsError:

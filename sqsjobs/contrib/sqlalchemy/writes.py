@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 from sqlalchemy.sql import visitors
-from sqlalchemy.sql.selectable import ForUpdateArg
+
+from sqsjobs.contrib.sqlalchemy import internals
 
 # PostgreSQL's reply to each statement begins with the name of the command that it ran.
 _WRITING_COMMANDS = ("INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "CREATE", "ALTER", "DROP")
@@ -73,6 +74,6 @@ def _is_built_to_write(compiled: sa.Compiled) -> bool:
     for part in visitors.iterate(statement):
         if isinstance(part, sa.UpdateBase):
             return True
-        if can_lock_rows and isinstance(part, ForUpdateArg) and not part.read:
+        if can_lock_rows and internals.is_exclusive_row_lock(part):
             return True
     return False

@@ -5,6 +5,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
+from types import ModuleType
 
 from sqsjobs import settings
 from sqsjobs.errors import AppImportError, ConfigurationError, SqsJobsError
@@ -35,8 +36,8 @@ def _load_frameworks() -> None:
         load_framework()
 
 
-def import_tree(name: str) -> None:
-    """Import a module and, if it is a package, the modules inside it."""
+def import_tree(name: str) -> list[ModuleType]:
+    """Import a module and, if it is a package, the modules inside it. Return them all."""
     try:
         module = importlib.import_module(name)
     except (Exception, SystemExit) as error:
@@ -49,6 +50,8 @@ def import_tree(name: str) -> None:
         if isinstance(error, SqsJobsError):
             raise
         raise AppImportError(f"Importing {name} failed. Mend the error above.") from error
+    modules = [module]
     for inner in pkgutil.iter_modules(getattr(module, "__path__", ())):
         if not settings.is_passed_over(inner.name):
-            import_tree(f"{name}.{inner.name}")
+            modules += import_tree(f"{name}.{inner.name}")
+    return modules

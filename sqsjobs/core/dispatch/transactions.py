@@ -4,12 +4,17 @@ The core knows no database. An integration registers a `TransactionSupport` when
 up, and each dispatch then asks it whether there is a transaction to wait for.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from sqsjobs.core.dispatch.prepared import PreparedJob
 from sqsjobs.errors import ConfigurationError
+
+if TYPE_CHECKING:  # `import sqsjobs` loads this module, and must not load pydantic.
+    from sqsjobs.core.dispatch.prepared import PreparedJob
 
 Result = TypeVar("Result")
 
@@ -34,6 +39,10 @@ class TransactionSupport(ABC):
 
 
 _registered: dict[str, TransactionSupport] = {}
+_is_awaited: ContextVar[bool] = ContextVar("sqsjobs.dispatch_is_awaited", default=False)
+
+framework_set_ups: list[Callable[[], None]] = []
+"""Functions that register a web framework's support, if the environment says that it is used."""
 
 
 def register(name: str, support: TransactionSupport) -> None:
@@ -45,7 +54,7 @@ def defer(prepared: PreparedJob) -> bool:
     """Return True if the job now waits for a commit, and False if it is to be sent at once."""
     if not prepared.after_commit:
         return False
-    if any(support.defer(prepared) for support in tuple(_registered.values())):
+    if any(support.defer(prepared) for support in _supports()):
         return True
     if prepared.session is not None:
         raise ConfigurationError(
@@ -61,7 +70,22 @@ async def dispatch_in_thread(dispatch: Callable[[], Result]) -> Result:
     import asyncio  # This is slow to import, and a program without coroutines never needs it.
 
     run_in_thread: RunInThread = asyncio.to_thread
-    for support in tuple(_registered.values()):
+    for support in _supports():
         run_in_thread = await support.transaction_thread() or run_in_thread
-    result: Result = await run_in_thread(dispatch)
+    token = _is_awaited.set(True)
+    try:
+        result: Result = await run_in_thread(dispatch)
+    finally:
+        _is_awaited.reset(token)
     return result
+
+
+def is_awaited() -> bool:
+    """Say whether this dispatch is made for a coroutine, and so is not on its caller's thread."""
+    return _is_awaited.get()
+
+
+def _supports() -> list[TransactionSupport]:
+    for set_up in framework_set_ups:
+        set_up()
+    return list(_registered.values())

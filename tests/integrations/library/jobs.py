@@ -9,7 +9,7 @@ from tests.integrations.library.models import Book
 from tests.support.ledger import note
 
 if connection.vendor == "postgresql":
-    connection.ensure_connection()  # as apps do, by querying when they are imported
+    connection.ensure_connection()  # Real apps often query while they are imported.
 
 
 def backend_pid():
