@@ -119,7 +119,13 @@ MUTATIONS = [
         "False",
         "deploys_never",
     ),
-    Mutation(3, "aws_lambda/executor.py", "if job is first_job:", "if True:", "near_the_deadline"),
+    Mutation(
+        3,
+        "aws_lambda/executor.py",
+        "if job is first_job:",
+        "if True:",
+        "the_deadline_is_its_timeout",
+    ),
     Mutation(
         4, "core/execute/decode.py", "if early_by > 0", "if False", "beyond_sqs_longest_lease"
     ),

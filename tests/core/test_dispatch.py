@@ -196,7 +196,7 @@ def test_bulk_names_exactly_the_job_that_was_refused_for_good(site):
 
 @pytest.mark.parametrize("wrap", [list, iter])
 def test_bulk_that_must_give_up_accounts_for_every_job(site, wrap):
-    site.sqs.configure(deny=["SendMessageBatch", "SendMessage"])
+    site.sqs.configure(deny=["SendMessage"])
     jobs = many(5000)
     with pytest.raises(DispatchError, match="denied sqs:SendMessage") as error:
         dispatch_many(wrap(jobs))

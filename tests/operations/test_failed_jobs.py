@@ -208,7 +208,7 @@ def test_hundreds_are_listed_twice_and_retrying_one_leaves_the_rest(site):
 
 def test_a_record_is_deleted_only_once_its_retry_is_queued(site):
     fill(site, 30)
-    site.sqs.configure(deny=["SendMessageBatch:default"])
+    site.sqs.configure(deny=["SendMessage:default"])
     done = site.run("failed", "retry", "--all", check=False)
     assert done.returncode == 1 and "denied sqs:SendMessage" in done.stderr
     assert site.sqs.depth(DEAD)["visible"] == 30

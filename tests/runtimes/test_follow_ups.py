@@ -1,7 +1,7 @@
 """What follows a job can fail or be cut short. The job itself never runs again because of that."""
 
 from sqsjobs import batch, chain, failed, step
-from tests.support.app import Eager, Scripted, WithFailedHook
+from tests.support.app import Eager, Scripted, WithFailedHook, WithoutFailedHook
 from tests.support.ledger import read
 
 
@@ -114,4 +114,17 @@ def test_a_job_whose_retry_cannot_be_stored_stays_on_its_queue(site, start):
     site.sqs.configure(deny=["SendMessage:default"])
     start()
     site.until(lambda: site.sqs.calls("ChangeMessageVisibilityBatch") or not site.sqs.size())
-    assert site.sqs.size() == 1 and "stays on its queue" in site.logs()
+    assert site.sqs.size() == 1
+    site.until(lambda: "stays on its queue" in site.logs())
+
+
+def test_a_denied_failure_record_reruns_nothing_when_the_job_has_no_failed_hook(site, start):
+    WithoutFailedHook().dispatch()
+    site.sqs.configure(deny=["SendMessage:default-failed"])
+    start()
+    site.until(lambda: site.sqs.count("deleted"))
+    site.sqs.configure(deny=[])
+    site.work()
+    site.until(site.failures)
+    site.drained()
+    assert keys_started(site) == ["job"] and len(site.failures()) == 1

@@ -144,7 +144,7 @@ def test_a_slow_renewal_cannot_overwrite_a_backoff(stored_site, relay):
 @pytest.mark.parametrize("action", ["ReceiveMessage", "DeleteMessage", "ChangeMessageVisibility"])
 def test_a_denied_action_stops_the_worker_and_is_named(site, action):
     Scripted(runs=["sleep 1.5"]).dispatch()
-    site.sqs.configure(deny=[action, f"{action}Batch"])
+    site.sqs.configure(deny=[action])
     done = site.run("work", "--lease", 2, "--processes", 1, "--brief-polls", check=False)
     assert done.returncode == 1 and done.stderr.count("\n") == 1
     assert f"denied sqs:{action} on default" in done.stderr

@@ -217,6 +217,12 @@ class WithFailedHook(Scripted):
         note("failed() ended", self.key)
 
 
+class WithoutFailedHook(Job):
+    def handle(self):
+        note("start", "job")
+        raise ValueError("it broke")
+
+
 class HastyWithFailedHook(WithFailedHook):
     timeout = 1
 

@@ -570,7 +570,8 @@ class Sqs:
         try:
             request = json.loads(body or b"{}")
             queue = request.get("QueueName") or request.get("QueueUrl", "").rsplit("/", 1)[-1]
-            if {action, f"{action}:{queue}"} & set(self.config.get("deny", [])):
+            permission = action.removesuffix("Batch")  # A batch call has none of its own in IAM.
+            if {permission, f"{permission}:{queue}"} & set(self.config.get("deny", [])):
                 if action == "GetQueueUrl":  # SQS does not say whether the queue exists
                     text = "The specified queue does not exist or you do not have access to it."
                     raise SqsError("QueueDoesNotExist", text)
