@@ -1,0 +1,1 @@
+"""The chaos drill, which `make chaos` runs. Start reading at `drill.py`."""

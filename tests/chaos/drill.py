@@ -1,155 +1,174 @@
-"""The chaos drill: mixed jobs through three workers, while they and their queue are abused."""
+"""The chaos drill: run mixed jobs through three workers while everything around them breaks.
+
+1. `workload.py` plans the jobs, chains and batches, and dispatches them.
+2. Meanwhile `fleet.py` kills and replaces workers, and `faults.py` breaks the queue and the store.
+3. The faults stop, and the workers empty the queues.
+4. `audit.py` checks the ledger, a file in which every run and every fault was recorded.
+
+The seed decides the jobs and the faults. It cannot decide how they interleave, so to look into a
+failure, use `--keep` and search the ledger for the keys that the audit names.
+"""
 
 import argparse
-import os
-import random
-import signal
+import itertools
 import sys
 import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
+from sqsjobs import Batch
+from tests.chaos import audit, faults, jobs
+from tests.chaos.fleet import Disruption, Fleet
+from tests.chaos.history import BatchCounts, History
+from tests.chaos.reruns import explain_reruns
+from tests.chaos.services import Services
+from tests.chaos.workload import Workload
+from tests.support import ledger
 
-from sqsjobs import DispatchError, connections, dispatch_many, failed
-from sqsjobs.testing.aws import moto_server
-from tests.chaos import jobs as app
-from tests.chaos.audit import audit
-from tests.chaos.wire import Wire
-from tests.support import servers
-from tests.support.site import Site
-from tests.support.standin import LOOPBACK_ONLY, StandIn
+JOBS_PER_SECOND = 300
+SHORTEST_DISPATCH_S = 4
+DISRUPT_EVERY_S = 1.5
+TIME_LIMIT_S = 600  # For dispatching, and again for emptying the queues.
 
-FAULTS = {"error_rate": 0.05, "lost_reply_rate": 0.02, "entry_fail_rate": 0.05}
-SHAPES = [(2, 1), (1, 8), (2, 4)]  # each worker's processes and concurrency
-BLOWS = ["SIGKILL child", "SIGKILL child", "SIGKILL supervisor", "SIGTERM"]
-JOBS_A_SECOND, SLICE, BLOW_EVERY, LONGEST = 300, 100, 1.5, 600
-
-
-class Fleet:
-    """Three workers, restarted as an orchestrator would."""
-
-    def __init__(self, site, queues, seed):
-        self.site, self.queues, self.chance = site, queues, random.Random(seed)
-        self.workers = [self._start(shape) for shape in SHAPES]
-        self.blows, self.died = Counter(), []
-
-    def strike(self, blows):
-        blow, place = self.chance.choice(blows), self.chance.randrange(len(SHAPES))
-        worker = self.workers[place]
-        with suppress(psutil.NoSuchProcess):
-            if '"outcome"' not in worker.output or not (children := worker.children()):
-                return  # it has not taken a job yet
-            if blow == "SIGKILL child":
-                self.chance.choice(children).kill()
-            else:
-                worker.signal(signal.SIGTERM if blow == "SIGTERM" else signal.SIGKILL)
-                self.workers[place] = self._start(SHAPES[place])
-            self.blows[blow] += 1
-
-    def replace_the_dead(self):
-        for place, worker in enumerate(self.workers):
-            if worker.process.poll() is not None:
-                # One that cannot reach its queue as it starts says so and exits.
-                self.died += [worker.log.name] * ("Working on" in worker.output)
-                self.workers[place] = self._start(SHAPES[place])
-
-    def _start(self, shape):
-        flags = "--processes", shape[0], "--concurrency", shape[1], "--lease", 10
-        return self.site.start("work", "--queue", ",".join(self.queues), *flags)
-
-
-def produce(jobs, give_up_at):
-    """Dispatch them at a steady pace, and again where that fails. Returns when each was sent."""
-    sent_at = {}
-    for start in range(0, len(jobs), SLICE):
-        unsent = jobs[start : start + SLICE]
-        sent_at |= {job.key: time.time() for job in unsent}
-        while unsent and time.monotonic() < give_up_at:
-            try:
-                dispatch_many(unsent)
-                unsent = []
-            except DispatchError as error:
-                unsent = sorted(error.jobs, key=lambda job: job.key)
-            time.sleep(SLICE / JOBS_A_SECOND)
-    return sent_at
-
-
-def failed_keys(queues, give_up_at):
-    """From a whole scan. A sweep that a blow cut short hides records until its leases end."""
-    while not (found := failed.find(queue=queues)).complete:
-        print(f"A scan was partial, with {len(found)} failed job(s).")
-        assert time.monotonic() < give_up_at, "Some failed jobs stay hidden."
-    return {job.data["key"] for job in found}
-
-
-def drill(site, network, options):
-    harsh, fifo = not options.only_sigterm, options.connection == "sqs"
-    queues = ["default", *[app.FIFO] * fifo]
-    without = [app.Crashing] * (not harsh) + [app.Ordered] * (not fifo)
-    jobs = app.mix(options.jobs, options.seed, without)
-    site.provision(*queues)
-    fleet, began = Fleet(site, queues, options.seed), time.monotonic()
-    site.until(lambda: all("Working on" in each.output for each in fleet.workers), 120)
-    outage_at = time.monotonic() + options.jobs / JOBS_A_SECOND / 3
-    least = ["SIGTERM"] * 3 if options.only_sigterm else BLOWS
-    with ThreadPoolExecutor() as pool:
-        producing = pool.submit(produce, jobs, began + LONGEST)
-        while not producing.done() or Counter(least) - fleet.blows:
-            assert time.monotonic() < began + LONGEST, "The drill ran out of time."
-            if harsh:
-                network.configure(**FAULTS, down=0 < time.monotonic() - outage_at < options.outage)
-            time.sleep(BLOW_EVERY)
-            fleet.strike(list(Counter(least) - fleet.blows) or least)  # each kind, then any
-            fleet.replace_the_dead()
-    network.configure(**dict.fromkeys(FAULTS, 0), down=False)
-
-    def drained():
-        fleet.replace_the_dead()
-        time.sleep(0.5)
-        return not any(sum(connections.get().describe(queue)[-3:]) for queue in queues)
-
-    site.until(drained, LONGEST)
-    listed = failed_keys(queues, began + 2 * LONGEST)
-    found = audit(jobs, producing.result(), site.notes(), listed) | {"workers died": fleet.died}
-    print(f"{len(jobs):,} jobs on {options.connection} in {time.monotonic() - began:.0f} s")
-    print(f"  blows: {dict(fleet.blows)}\n  listed as failed: {len(listed)}")
-    for trouble, keys in found.items():
-        print(f"  {trouble}: {len(keys)}", keys[:10] or "")
-    # Crashes and lost replies repeat jobs, and each killed child may cost one job a try.
-    allowed = {"repeated": len(jobs), "charged": fleet.blows["SIGKILL child"]} if harsh else {}
-    return all(len(keys) <= allowed.get(trouble, 0) for trouble, keys in found.items())
+ALL_DISRUPTIONS = [
+    Disruption.KILL_WORKER,
+    Disruption.KILL_JOB_PROCESS,
+    Disruption.DEPLOY,
+    Disruption.KILL_JOB_PROCESS,
+]
+DEPLOYS_ALONE = [Disruption.DEPLOY] * 3
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=20_000)
-    parser.add_argument("--outage", type=float, default=30, help="in seconds")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--connection", choices=["sqs", "postgres", "redis"], default="sqs")
-    parser.add_argument("--only-sigterm", action="store_true", help="then nothing may run twice")
-    parser.add_argument("--keep", type=Path, help="a new folder for the ledger and the logs")
-    options = parser.parse_args()
-    os.environ.update(LOOPBACK_ONLY)
+    options = parse_arguments()
+    began_at = time.monotonic()
     with ExitStack() as stack:
-        folder = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        folder.mkdir(exist_ok=not options.keep)
-        network = sqs = stack.enter_context(StandIn(latency_ms=2))
-        if options.connection == "sqs":
-            dynamodb = stack.enter_context(moto_server())
-            settings = {"SQSJOBS_STORE": "chaos", "AWS_ENDPOINT_URL_DYNAMODB": dynamodb}
+        if options.keep:
+            folder = options.keep.resolve()
+            folder.mkdir()
         else:
-            url = stack.enter_context(getattr(servers, options.connection)())
-            network = stack.enter_context(Wire(url))
-            settings = {"SQSJOBS_STORE": network.url, "SQSJOBS_CONNECTION": network.url}
-        site = stack.enter_context(Site(sqs, folder, os.environ.__setitem__))
-        site.set(SQSJOBS_APP=app.__name__, **settings)
-        passed = drill(site, network, options)
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        services = stack.enter_context(Services())
+        services.start(options.connection, options.store, folder, rough=not options.no_rough)
+        workload = plan_workload(options)
+
+        with Fleet(folder, services.queues, services.worker_environment, options.seed) as fleet:
+            services.site.until(fleet.has_started, 120)
+            dispatch_amid_faults(workload, services, fleet, options)
+            wait_for_empty_queues(services, fleet)
+        history = collect_history(workload.plan, services, fleet)
+
+    seconds = time.monotonic() - began_at
+    print(f"{len(workload.plan.jobs):,} jobs in {seconds:.0f} s")
+    print(f"The queue was {options.connection}, and the store was {options.store}.")
+    print_faults(workload.plan, history, services, fleet)
+    rules = audit.RULES_FOR_DEPLOYS_ALONE if options.only_sigterm else audit.RULES
+    findings = audit.audit(workload.plan, history, rules)
+    print("Audit:")
+    for rule, culprits in findings.items():
+        print(f"  {rule.replace('_', ' ')}: {len(culprits)}", *culprits[:10])
+    passed = not any(findings.values())
     print("passed" if passed else "FAILED")
     return 0 if passed else 1
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--jobs", type=int, default=20_000, help="about how many jobs to run")
+    parser.add_argument("--outage", type=float, default=30, help="the queue's outage, in seconds")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--connection", choices=["sqs", "postgres", "redis"], default="sqs")
+    parser.add_argument(
+        "--store",
+        choices=["dynamodb", "postgres", "redis"],
+        help="by default postgres if that is the connection, and otherwise redis",
+    )
+    parser.add_argument("--no-rough", action="store_true", help="turn off SQS's rough behaviour")
+    parser.add_argument("--only-sigterm", action="store_true", help="deploys, and no other fault")
+    parser.add_argument("--keep", type=Path, help="a new folder for the ledger and the logs")
+    options = parser.parse_args()
+    if not options.store:
+        options.store = "postgres" if options.connection == "postgres" else "redis"
+    return options
+
+
+def plan_workload(options):
+    without = []
+    if options.only_sigterm:
+        without.append(jobs.Crashing)
+    if options.connection != "sqs":  # Only SQS has FIFO queues.
+        without.append(jobs.Ordered)
+    return Workload(options.jobs, options.seed, without)
+
+
+def dispatch_amid_faults(workload, services, fleet, options):
+    """Return once all is dispatched, each kind of fault has happened, and the faults are off."""
+    seconds = max(options.jobs / JOBS_PER_SECOND, SHORTEST_DISPATCH_S)
+    give_up_at = time.monotonic() + seconds + TIME_LIMIT_S
+    disruptions = DEPLOYS_ALONE if options.only_sigterm else ALL_DISRUPTIONS
+    queue_server = services.queue_server
+    with ThreadPoolExecutor() as pool:
+        tasks = [pool.submit(workload.dispatch, seconds, give_up_at)]
+        if not options.only_sigterm:
+            queue_server.configure(**faults.QUEUE_FAULT_RATES)
+            tasks += [
+                pool.submit(faults.cause_queue_outage, queue_server, seconds / 3, options.outage),
+                pool.submit(faults.cause_store_faults, services.store_proxy, seconds, options.seed),
+            ]
+        for next_in_turn in itertools.cycle(disruptions):
+            still_to_come = list(Counter(disruptions) - fleet.disruptions)
+            if not still_to_come and all(task.done() for task in tasks):
+                break
+            assert time.monotonic() < give_up_at, "The drill ran out of time."
+            time.sleep(DISRUPT_EVERY_S)
+            fleet.disrupt(still_to_come[0] if still_to_come else next_in_turn)
+            fleet.replace_exited_workers()
+    for task in tasks:
+        task.result()  # This raises what the task raised.
+    queue_server.configure(**dict.fromkeys(faults.QUEUE_FAULT_RATES, 0))
+
+
+def wait_for_empty_queues(services, fleet):
+    def are_empty():
+        time.sleep(0.2)
+        fleet.replace_exited_workers()
+        return services.count_messages() == 0
+
+    services.site.until(are_empty, TIME_LIMIT_S)
+
+
+def collect_history(plan, services, fleet):
+    """Read the ledger, and add what the queues and the store hold at the end."""
+    history = History.from_ledger(ledger.read())
+    history.failed = services.failed_keys()
+    history.crashed_workers = fleet.crashed
+    for status in Batch.recent(limit=10 * len(plan.batches)):
+        counts = BatchCounts(status.total, status.done, status.failed, status.finished)
+        history.batch_counts[status.name].append(counts)
+    # The workers are gone, so these jobs never run. They only show whether their locks are free.
+    for shop in {job.shop for job in plan.jobs.values() if isinstance(job, jobs.Unique)}:
+        if jobs.Unique(key="probe", shop=shop).dispatch().status == "duplicate":
+            history.shops_still_locked.append(shop)
+    return history
+
+
+def print_faults(plan, history, services, fleet):
+    """Show how much the faults touched, since a drill that they all missed proves little."""
+    print("Faults:")
+    for disruption, count in fleet.disruptions.items():
+        print(f"  {disruption.value}: {count}")
+    for fault, count in services.store_proxy.requests_hit.items():
+        print(f"  requests while the store was {fault}: {count}")
+    causes = Counter(cause for key in plan.jobs for cause in explain_reruns(plan, history, key))
+    for cause, count in causes.items():
+        if cause:
+            print(f"  reruns of a job because {cause}: {count}")
+    print(f"  jobs listed as failed: {len(history.failed)}")
 
 
 if __name__ == "__main__":
