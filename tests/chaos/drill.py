@@ -113,7 +113,8 @@ def dispatch_amid_faults(workload, services, fleet, options):
     disruptions = DEPLOYS_ALONE if options.only_sigterm else ALL_DISRUPTIONS
     queue_server = services.queue_server
     with ThreadPoolExecutor() as pool:
-        tasks = [pool.submit(workload.dispatch, seconds, give_up_at)]
+        dispatching = pool.submit(workload.dispatch, seconds, give_up_at)
+        tasks = [dispatching]
         if not options.only_sigterm:
             queue_server.configure(**faults.QUEUE_FAULT_RATES)
             tasks += [
@@ -122,7 +123,7 @@ def dispatch_amid_faults(workload, services, fleet, options):
             ]
         for next_in_turn in itertools.cycle(disruptions):
             still_to_come = list(Counter(disruptions) - fleet.disruptions)
-            if not still_to_come and all(task.done() for task in tasks):
+            if not still_to_come and dispatching.done():
                 break
             assert time.monotonic() < give_up_at, "The drill ran out of time."
             time.sleep(DISRUPT_EVERY_S)

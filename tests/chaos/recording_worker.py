@@ -6,7 +6,6 @@ themselves, because a worker also holds messages before and after their runs.
 
 import json
 import runpy
-import signal
 
 from sqsjobs.runner import job_process
 from sqsjobs.runner.blame import assign_blame
@@ -24,7 +23,7 @@ class RecordingLeases(Leases):
 
 def record_and_assign_blame(jobs, crash, now):
     # `crash` is None if the worker itself killed the process.
-    by_outside_sigkill = crash is not None and signal.strsignal(signal.SIGKILL) in crash
+    by_outside_sigkill = crash is not None and "SIGKILL" in crash
     for job in jobs:
         note("process died", _key_of(job), by_outside_sigkill=by_outside_sigkill)
     return assign_blame(jobs, crash, now)

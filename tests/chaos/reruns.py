@@ -31,9 +31,11 @@ def explain_reruns(plan, history, key):
     first = history.first_finish(key)
     if first is None:
         return []
+    # A second message of a flaky job fails as planned before it finishes. That is one rerun.
+    last_tries = [run for run in history.runs[key] if run.attempt >= plan.jobs[key].planned_tries]
     reruns = [
         run
-        for run in history.runs[key]
+        for run in last_tries
         if run is not first and (run.finished_at or run.started_at > first.finished_at)
     ]
     if not reruns:

@@ -111,6 +111,14 @@ def test_each_rerun_needs_a_recorded_cause_of_its_own(case):
     assert check(audit.ran_again_without_cause, plan, entries) == culprits
 
 
+def test_a_flaky_job_that_goes_through_its_tries_again_is_one_rerun():
+    plan = plan_of(jobs.Flaky(key="b"))
+    entries = received("b", 10) + run("b", 10, attempt=3) + OTHER_MESSAGE
+    entries += start("b", 20) + start("b", 21, attempt=2) + run("b", 22, attempt=3)
+    assert check(audit.ran_again_without_cause, plan, entries) == ["b"]
+    assert check(audit.ran_again_without_cause, plan, entries + entry("reply lost", "b", 9)) == []
+
+
 def test_a_fifo_job_may_repeat_but_not_after_a_later_one_of_its_group():
     accounts = {"a": 1, "b": 1, "c": 2}
     plan = plan_of(*(jobs.Ordered(key=key, account=account) for key, account in accounts.items()))
