@@ -90,6 +90,9 @@ def parse_arguments():
     )
     parser.add_argument("--no-rough", action="store_true", help="turn off SQS's rough behaviour")
     parser.add_argument("--only-sigterm", action="store_true", help="deploys, and no other fault")
+    parser.add_argument(
+        "--no-hanging-lock", action="store_true", help="leave out the job that hangs with a lock"
+    )
     parser.add_argument("--keep", type=Path, help="a new folder for the ledger and the logs")
     options = parser.parse_args()
     if not options.store:
@@ -99,6 +102,8 @@ def parse_arguments():
 
 def plan_workload(options):
     without = []
+    if options.no_hanging_lock:
+        without.append(jobs.LockedHanging)
     if options.only_sigterm:
         without.append(jobs.Crashing)
     if options.connection != "sqs":  # Only SQS has FIFO queues.

@@ -70,7 +70,8 @@ class Workload:
             self._add_limited_jobs: 20,
         }
         weights |= store_weights
-        weights[self._add_jobs_behind_a_hanging_lock] = 1
+        if jobs.LockedHanging not in without:
+            weights[self._add_jobs_behind_a_hanging_lock] = 1
 
         # A small drill too should meet the store's faults with each feature that needs the store.
         for add in [*weights, *store_weights]:
