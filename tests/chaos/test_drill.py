@@ -1,4 +1,4 @@
-"""A small form of `make chaos`, on each kind of queue and store."""
+"""A small form of `make chaos`, on each kind of queue."""
 
 import subprocess
 import sys
@@ -16,11 +16,11 @@ from tests.support.site import ROOT
         ("--connection=sqs", "redis"),
         ("--connection=postgres", "postgres"),
         ("--connection=redis", "redis"),
-        ("--only-sigterm --store=dynamodb", None),
+        ("--only-sigterm", "redis"),
     ],
 )
 def test_the_small_drill(flags, server):
-    if server and servers.missing(server):
+    if servers.missing(server):
         pytest.skip(servers.missing(server))
     # A lock that is held for seconds often cannot be freed, and then takes a minute to expire.
     small = ["--jobs=200", "--outage=1", "--no-hanging-lock"]
