@@ -1,25 +1,24 @@
-"""The work that a Lambda function does each minute, in place of a worker's chores."""
+"""The tick: an invocation each minute, which runs the periodic tasks that a worker would."""
 
-import time
 from collections.abc import Iterable
-from contextlib import suppress
 
-from sqsjobs import connections, scheduler, telemetry
+from sqsjobs import telemetry
 from sqsjobs.core.definition import registry
-from sqsjobs.errors import SqsJobsError
-from sqsjobs.failed.upkeep import sweep_if_due
-from sqsjobs.maintenance import tasks
-from sqsjobs.telemetry import history
+from sqsjobs.maintenance import built_in, tasks
 
 MAX_TASK_SECONDS = 20
+# These are shares of the invocation's time. A task still has work to do after it is asked to stop:
+# the sweep, for one, then acts on all that it has read.
+TASK_SHARE = 0.1
+MUST_FINISH_TASK_SHARE = 0.4
 
 
 def tick(more_queues: Iterable[str], seconds_left: float) -> None:
-    stop_at = time.monotonic() + seconds_left * 0.4  # the rest is for acting on what it found
-    scheduler.run_due()
-    tasks.run_each_once(seconds=min(seconds_left * 0.1, MAX_TASK_SECONDS))
+    """Run each periodic task once, for the queues that the code names and `more_queues`."""
     queues = list(dict.fromkeys([*registry.queues(), *more_queues]))
-    with suppress(SqsJobsError):
-        history.record(queues)
-    sweep_if_due(queues, connections.get(), lambda: time.monotonic() > stop_at)
+    built_in.register_for_tick(queues)
+    tasks.run_each_once(
+        seconds=min(seconds_left * TASK_SHARE, MAX_TASK_SECONDS),
+        must_finish_seconds=seconds_left * MUST_FINISH_TASK_SHARE,
+    )
     telemetry.flush()

@@ -109,6 +109,7 @@ def _config(flags: dict[str, Any]) -> Config:
         defaults=defaults,
         stop_when_empty=flags["stop_when_empty"],
         brief_polls=flags["brief_polls"] or flags["stop_when_empty"],
+        runs_schedule=flags["schedule"],
         terminal=sys.stdout.isatty() and not flags["as_json"],
         **given("concurrency", "grace", "lease", "max_jobs", "max_time", "max_memory"),
     )
@@ -120,10 +121,6 @@ def _background_tasks(flags: dict[str, Any]) -> list[Any]:
         from sqsjobs.cli.reload import stop_with_parent
 
         tasks.append(partial(stop_with_parent, flags["parent"]))
-    if flags["schedule"]:
-        from sqsjobs.worker.background import run_schedule
-
-        tasks.append(run_schedule)
     if flags["protect_task"]:
         from sqsjobs.worker.protection import protect_task
 

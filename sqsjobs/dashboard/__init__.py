@@ -1,4 +1,8 @@
-"""The dashboard: an ASGI app, rendered on the server, over the functions that the CLI calls."""
+"""The dashboard: an ASGI app whose pages are rendered on the server.
+
+It calls the same functions as the command line. `app` lists the routes, `guard` checks every
+request, `pages` has what all pages share, and `server` runs it locally. The rest are the pages.
+"""
 
 from sqsjobs.errors import ConfigurationError
 

@@ -34,26 +34,37 @@ ROUTES = [
 def create_app(
     *, authorize: Authorize, hosts: Sequence[str] = LOOPBACK, queues: Sequence[str] = ()
 ) -> Starlette:
-    """The dashboard, to mount in your own app. Import your jobs first.
+    """Return the dashboard as an ASGI app, to mount in your own. Import your jobs first.
 
-    `authorize` is given each request, and may be `async`. Only `True` lets it in; a Starlette
-    response, such as a redirect to your login, is sent instead. `hosts` are the names under which
-    the site is served. `queues` default to all of the app's.
+    Args:
+        authorize: Called with each request, and may be `async`. Only `True` lets the request in.
+            A Starlette response, such as a redirect to your login page, is sent instead. Anything
+            else gives 403.
+        hosts: The host names under which the site is served. Any other gives 400.
+        queues: The queues to show. The default is all of the app's.
+
+    Raises:
+        ConfigurationError: `authorize` is not a function, or a host or queue name is not valid.
+
+    Example:
+        app.mount("/jobs", create_app(authorize=is_admin, hosts=["admin.example.com"]))
     """
     if not callable(authorize):
         raise ConfigurationError("authorize must be a function from a request to True or False.")
     try:
-        named = [queue_reference(queue) for queue in _several(queues)]
+        named = [queue_reference(queue) for queue in _as_list(queues)]
     except ValueError as error:
         raise ConfigurationError(f"{error}.") from None
     app = Starlette(
         routes=ROUTES,
-        middleware=[Middleware(Guard, authorize=authorize, hosts=host_names(_several(hosts)))],
-        exception_handlers=dict.fromkeys((HTTPException, SqsJobsError), pages.problem),
+        middleware=[Middleware(Guard, authorize=authorize, hosts=host_names(_as_list(hosts)))],
+        exception_handlers=dict.fromkeys((HTTPException, SqsJobsError), pages.error_page),
     )
-    app.state.queues, app.state.scans = named, failed.Scans()
+    app.state.queues = named
+    app.state.scans = failed.ScanState()
     return app
 
 
-def _several(names: Sequence[str]) -> Sequence[str]:
+def _as_list(names: Sequence[str]) -> Sequence[str]:
+    """Accept one string of names separated by commas, as well as a list."""
     return names.split(",") if isinstance(names, str) else names

@@ -3,25 +3,32 @@
 from starlette.requests import Request
 from starlette.responses import Response
 
-from sqsjobs.dashboard.pages import Page, report
+from sqsjobs.dashboard.pages import Page, redirect_with_notice
 from sqsjobs.workflows import Batch, BatchStatus
 
 NEWEST = 20
 
 
 async def show(request: Request) -> Response:
-    page, id = Page(request), request.query_params.get("id", "").strip()
+    """Show the newest batches, or the one whose id is in the query."""
+    page = Page(request)
+    batch_id = request.query_params.get("id", "").strip()
 
     def read() -> list[BatchStatus]:
-        return [Batch.get(id).status()] if id else Batch.recent(NEWEST)
+        return [Batch.get(batch_id).status()] if batch_id else Batch.recent(NEWEST)
 
-    found = await page.read("that batch" if id else "the batches", read)
-    return page.render("batches", batches=found, id=id, newest=NEWEST)
+    found = await page.read("that batch" if batch_id else "the batches", read)
+    return page.render("batches", batches=found, id=batch_id, newest=NEWEST)
 
 
 def cancel(request: Request) -> Response:
+    """Cancel the batch whose id is in the query."""
     batch = Batch.get(request.query_params.get("id", ""))
     batch.cancel()
     if not batch.cancelled:
-        return report(request, "The batch has already finished.", "/batches", good=False)
-    return report(request, "Its jobs that have not started will be skipped.", "/batches")
+        return redirect_with_notice(
+            request, "The batch has already finished.", "/batches", good=False
+        )
+    return redirect_with_notice(
+        request, "Its jobs that have not started will be skipped.", "/batches"
+    )

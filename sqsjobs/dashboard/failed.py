@@ -1,4 +1,8 @@
-"""Failed jobs. Reading them hides them for a moment, so the pages show the last scan asked for."""
+"""The pages of failed jobs.
+
+A scan hides failed jobs from other readers for a moment, so it is made only on request. The pages
+show the result of the last scan, and an action applies only to jobs that its page showed.
+"""
 
 import json
 import threading
@@ -17,32 +21,43 @@ from sqsjobs import connections
 from sqsjobs import failed as library
 from sqsjobs._util import clock, durations
 from sqsjobs.dashboard import queues
-from sqsjobs.dashboard.pages import Page, counted, report
+from sqsjobs.dashboard.pages import Page, counted, redirect_with_notice
 from sqsjobs.errors import ConfigurationError, QueueNotFound
 from sqsjobs.failed import FailedJob, Found
-from sqsjobs.failed.actions import matcher
+from sqsjobs.failed.selection import matcher
 
 FILTERS = "job", "error", "queue", "group", "batch", "since", "type"
-MAX_GROUPS, ROWS_IN_GROUP, ROWS_IN_PAGE = 50, 5, 100
-MAX_PAYLOAD = 65_536  # characters shown
-PARTIAL = "The scan did not see every failed job: another scan or a sweep may be holding some."
+MAX_GROUPS = 50
+ROWS_IN_GROUP = 5
+ROWS_IN_PAGE = 100
+MAX_PAYLOAD_CHARACTERS = 65_536
+HELD_ELSEWHERE = "The scan did not see every failed job: another scan or a sweep is holding some."
+UNCONFIRMED = (
+    "SQS counts more failed jobs than the scan saw. That is usual just after a retry or a forget."
+)
 
 
-class Scan(NamedTuple):
-    id: str  # an action names it, and so acts only on the jobs that its page showed
+class SavedScan(NamedTuple):
+    """The result of a scan. An action names its `id`, to prove that its page showed this one."""
+
+    id: str
     at: float
     jobs: list[FailedJob]
-    complete: bool
+    warning: str | None  # Why the list may be incomplete.
 
 
-class Scans:
+class ScanState:
+    """The app's last scan, and a lock that keeps two scans from hiding jobs from each other."""
+
     def __init__(self) -> None:
-        self.last: Scan | None = None
-        self.turn = threading.Lock()  # two at once would hide jobs from each other
+        self.last: SavedScan | None = None
+        self.lock = threading.Lock()
 
 
 async def show(request: Request) -> Response:
-    page, last = Page(request), request.app.state.scans.last
+    """Show the last scan's jobs, filtered, and grouped by the type of their error."""
+    page = Page(request)
+    last = request.app.state.scans.last
     workers = await page.read("the workers' queues", queues.live_workers)
     counts = await queues.measure_all(page, await queues.shown(page, workers or []))
     filters = _filters(request)
@@ -55,7 +70,6 @@ async def show(request: Request) -> Response:
         "failed",
         queues=list(counts.values()),
         scan=last,
-        partial=PARTIAL,
         filters=filters,
         jobs=jobs,
         groups=sorted(groups.items(), key=lambda group: -len(group[1])),
@@ -66,66 +80,91 @@ async def show(request: Request) -> Response:
 
 
 async def show_job(request: Request) -> Response:
-    page, last = Page(request), request.app.state.scans.last
-    jobs = _linked(request, last.jobs) if last else []
+    """Show one failure from the last scan, with its traceback and its masked payload."""
+    page = Page(request)
+    last = request.app.state.scans.last
+    jobs = _requested_failures(request, last.jobs) if last else []
     if not jobs:
-        return report(request, "That job is not in the last scan.", "/failed", good=False)
+        return redirect_with_notice(
+            request, "That job is not in the last scan.", "/failed", good=False
+        )
     job = jobs[0]
     data = await page.read("the payload", job.masked_data)
     text = json.dumps(data, indent=2, ensure_ascii=False) if isinstance(data, dict) else data or ""
-    cut = len(text) > MAX_PAYLOAD
-    return page.render("failed_job", scan=last, job=job, payload=text[:MAX_PAYLOAD], cut=cut)
+    cut = len(text) > MAX_PAYLOAD_CHARACTERS
+    return page.render(
+        "failed_job", scan=last, job=job, payload=text[:MAX_PAYLOAD_CHARACTERS], cut=cut
+    )
 
 
 def scan(request: Request) -> Response:
-    scans, readable = request.app.state.scans, []
+    """Scan the dead-letter queues, and keep the result for the pages."""
+    scans = request.app.state.scans
+    readable = []
     for queue in queues.look_up(request).values():
-        with suppress(QueueNotFound, ConfigurationError):  # the page says which, and why
+        with suppress(QueueNotFound, ConfigurationError):  # The page reports these queues.
             connections.get().dead_letters(queue)
             readable.append(queue)
-    with scans.turn:
+    with scans.lock:
         found = library.find(queue=readable) if readable else Found()
-        scans.last = Scan(str(uuid4()), clock.now(), list(found), found.complete)
+        scans.last = SavedScan(str(uuid4()), clock.now(), list(found), _warning(found))
     text = f"Found {counted(len(found), 'failed job')}."
-    return report(request, text, "/failed", good=found.complete, **_filters(request))
+    return redirect_with_notice(
+        request, text, "/failed", good=not found.held_elsewhere, **_filters(request)
+    )
 
 
 def retry(request: Request) -> Response:
+    """Retry the jobs of the last scan that the query selects."""
     return _act(request, library.retry, "Retried")
 
 
 def forget(request: Request) -> Response:
+    """Delete the jobs of the last scan that the query selects."""
     return _act(request, library.forget, "Forgot")
 
 
-def _act(request: Request, action: Callable[..., Found], did: str) -> Response:
-    scans, filters = request.app.state.scans, _filters(request)
-    with scans.turn:
+def _act(request: Request, action: Callable[..., Found], past_tense: str) -> Response:
+    scans = request.app.state.scans
+    filters = _filters(request)
+    with scans.lock:
         last = scans.last
         if not last or last.id != request.query_params.get("scan"):
-            text = "Nothing was done: that page showed another scan than the last. Look again."
-            return report(request, text, "/failed", good=False, **filters)
+            text = "Nothing was done, because that page showed an earlier scan. Look again."
+            return redirect_with_notice(request, text, "/failed", good=False, **filters)
         chosen = _matching(last, filters)
         if "id" in request.query_params:
-            chosen = _linked(request, chosen)[:1]
+            chosen = _requested_failures(request, chosen)[:1]
         else:
-            filters.pop("type", None)  # there will be none of it left to show
+            filters.pop("type", None)  # No job of that type will be left to show.
         if not chosen:
-            return report(request, "Those jobs are gone already.", "/failed", good=False, **filters)
+            text = "Nothing was done, because those jobs are no longer in the list."
+            return redirect_with_notice(request, text, "/failed", good=False, **filters)
         found = action(chosen)
-        # After a whole scan, a failure that was not found is gone too.
+        # A job that was not found stays in the list, unless the scan was complete.
         gone = {job.key for job in (chosen if found.complete else found)}
         gone -= {job.key for job in found.errors}
         scans.last = last._replace(jobs=[job for job in last.jobs if job.key not in gone])
-    problems = [f"{len(found.errors):,} stayed: {error}" for error in found.errors.values()][:1]
+    problems = []
+    if found.errors:
+        first_error = next(iter(found.errors.values()))
+        problems.append(f"{len(found.errors):,} stayed: {first_error}")
     if found.missing:
-        problems.append(f"{len(found.missing):,} had gone already." if found.complete else PARTIAL)
-    text = " ".join([f"{did} {counted(len(found), 'job')}.", *problems])
-    return report(request, text, "/failed", good=not problems, **filters)
+        # No scan can prove that a job is gone, so this says only what is known.
+        reason = _warning(found) or "Someone else may have retried or forgotten them."
+        problems.append(f"{len(found.missing):,} could not be found. {reason}")
+    text = " ".join([f"{past_tense} {counted(len(found), 'job')}.", *problems])
+    return redirect_with_notice(request, text, "/failed", good=not problems, **filters)
 
 
-def _linked(request: Request, jobs: list[FailedJob]) -> list[FailedJob]:
-    """The failures of the job that the address names. Our own links narrow that to one by key."""
+def _warning(found: Found) -> str | None:
+    if found.complete:
+        return None
+    return HELD_ELSEWHERE if found.held_elsewhere else UNCONFIRMED
+
+
+def _requested_failures(request: Request, jobs: list[FailedJob]) -> list[FailedJob]:
+    """Return the failures of the job id in the query, or only the one whose key is there too."""
     job_id = request.query_params.get("id")
     key = request.query_params.get("key")
     return [job for job in jobs if job.id == job_id and key in (None, job.key)]
@@ -136,9 +175,10 @@ def _filters(request: Request) -> dict[str, str]:
     return {name: text for name, text in typed.items() if text}
 
 
-def _matching(last: Scan, filters: dict[str, str]) -> list[FailedJob]:
+def _matching(last: SavedScan, filters: dict[str, str]) -> list[FailedJob]:
     try:
-        # From the scan's own time, so that an action takes the same jobs as its page.
+        # The age counts from the time of the scan, so that an action matches the same jobs as the
+        # page from which it came.
         since = max(last.at - durations.parse(filters["since"]), 0) if "since" in filters else 0
     except ValueError as error:
         raise HTTPException(400, f"{error}.") from None
@@ -152,9 +192,10 @@ def _matching(last: Scan, filters: dict[str, str]) -> list[FailedJob]:
             "since": datetime.fromtimestamp(since, UTC),
         }
     )
-    queue, kind = filters.get("queue"), filters.get("type")
+    queue = filters.get("queue")
+    error_type = filters.get("type")
     return [
         job
         for job in last.jobs
-        if queue in (None, job.queue) and kind in (None, job.failure.type) and matches(job)
+        if queue in (None, job.queue) and error_type in (None, job.failure.type) and matches(job)
     ]

@@ -25,8 +25,12 @@ HEADERS = {
 
 
 class Guard:
+    """Middleware that refuses requests which fail a check, and adds the security headers."""
+
     def __init__(self, app: ASGIApp, authorize: Authorize, hosts: Sequence[str]) -> None:
-        self._app, self._authorize, self._hosts = app, authorize, hosts
+        self._app = app
+        self._authorize = authorize
+        self._hosts = hosts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -38,7 +42,8 @@ class Guard:
         await (refusal or self._app)(scope, receive, send_with_headers)
 
     async def _refusal(self, request: Request) -> Response | None:
-        # Any site can point its own name at this address, and would then be our own origin.
+        # This stops DNS rebinding, by which any site could point its own name at this address and
+        # then pass the same-origin check.
         if _host_name(request.headers.get("host", "")) not in self._hosts:
             text = "The dashboard is not served under this name. See create_app(hosts=...)."
             return PlainTextResponse(text, 400)
@@ -49,12 +54,12 @@ class Guard:
             verdict = await verdict
         if isinstance(verdict, Response):
             return verdict
-        # Not just anything true: another framework's "forbidden" response is that too.
+        # Only True is accepted, because another framework's "forbidden" response is truthy too.
         return None if verdict is True else PlainTextResponse("You may not see this.", 403)
 
 
 def host_names(hosts: Sequence[str]) -> list[str]:
-    """From what people write: with or without a scheme and a port."""
+    """Return bare host names, from hosts written with or without a scheme and a port."""
     names = [_host_name(host.strip().rpartition("://")[2].rstrip("/")) for host in hosts]
     if not (names and all(names)):
         raise ConfigurationError('hosts must be whole names, as in hosts=["admin.example.com"].')
@@ -67,8 +72,9 @@ def _host_name(header: str) -> str:
 
 
 def _is_same_origin(request: Request) -> bool:
-    if site := request.headers.get("sec-fetch-site"):
+    site = request.headers.get("sec-fetch-site")
+    if site:
         return site == "same-origin"
-    # Browsers send that header only to HTTPS and to loopback.
+    # Browsers send that header only over HTTPS and to loopback, so fall back on Origin.
     origin = request.headers.get("origin", "").partition("://")[2]
     return origin.lower() == request.headers["host"].lower()

@@ -12,59 +12,74 @@ from sqsjobs.operations import controls
 from sqsjobs.telemetry import heartbeats, history
 
 
-class Window(NamedTuple):
+class TimeSpan(NamedTuple):
+    """A period that the charts can show, and how it is divided into columns."""
+
     steps: int
-    step: int  # minutes
-    words: str
+    step_minutes: int
+    label: str
 
 
-WINDOWS = {
-    "30m": Window(30, 1, "30 minutes"),
-    "3h": Window(60, 3, "3 hours"),
-    "24h": Window(72, 20, "24 hours"),
+TIME_SPANS = {
+    "30m": TimeSpan(30, 1, "30 minutes"),
+    "3h": TimeSpan(60, 3, "3 hours"),
+    "24h": TimeSpan(72, 20, "24 hours"),
 }
 
 
 class Trends:
-    """The history, gathered into the steps of a chart."""
+    """The history of a time span, summed for the charts.
 
-    def __init__(self, window: Window) -> None:
+    Attributes:
+        jobs: The totals for each queue and job.
+        steps: The runs in each column of the throughput chart.
+        waiting: For each queue, its greatest depth in each step that has a sample.
+        runs_last_minute: The runs in the last whole minute.
+    """
+
+    def __init__(self, span: TimeSpan) -> None:
         now = history.this_minute()
-        first = (now // window.step - window.steps + 1) * window.step
+        first = (now // span.step_minutes - span.steps + 1) * span.step_minutes
         self.jobs, minutes = history.since(first)
-        self.last_minute = 0  # runs in the last whole one
-        self.waiting: defaultdict[str, dict[int, int]] = defaultdict(dict)  # the most in each step
+        self.runs_last_minute = 0
+        self.waiting: defaultdict[str, dict[int, int]] = defaultdict(dict)
         self.steps = [
-            charts.Step(start * 60, min(window.step, now + 1 - start), defaultdict(int))
-            for start in range(first, now + 1, window.step)
+            charts.Step(start * 60, min(span.step_minutes, now + 1 - start), defaultdict(int))
+            for start in range(first, now + 1, span.step_minutes)
         ]
         for minute in minutes:
-            place = (minute.number - first) // window.step
+            position = (minute.number - first) // span.step_minutes
             for outcome, count in minute.runs.items():
-                self.steps[place].runs[outcome] += count
-                self.last_minute += count * (minute.number == now - 1)
+                self.steps[position].runs[outcome] += count
+                if minute.number == now - 1:
+                    self.runs_last_minute += count
             for queue, depth in minute.waiting.items():
-                self.waiting[queue][place] = max(depth, self.waiting[queue].get(place, 0))
+                self.waiting[queue][position] = max(depth, self.waiting[queue].get(position, 0))
 
 
 async def show(request: Request) -> Response:
-    page, span = Page(request), request.query_params.get("last", "")
-    window = WINDOWS[span := span if span in WINDOWS else "30m"]
+    """Show the throughput, the queues' counts and each job's run times."""
+    page = Page(request)
+    span_name = request.query_params.get("last", "")
+    if span_name not in TIME_SPANS:
+        span_name = "30m"
+    span = TIME_SPANS[span_name]
 
     def from_store() -> tuple[Trends, list[heartbeats.Worker], list[str]]:
-        return Trends(window), heartbeats.workers(), controls.read().paused
+        return Trends(span), heartbeats.workers(), controls.read().paused
 
     stored = await page.read("history, workers and pausing", from_store)
     trends, workers, paused = stored or (None, [], [])
     counts = await queues.measure_all(page, await queues.shown(page, workers), paused)
     depths = {
-        name: charts.area(trends.waiting[name] | {window.steps: status.waiting}, window.steps)
+        name: charts.area(trends.waiting[name] | {span.steps: status.waiting}, span.steps)
         for name, status in counts.items()
         if trends
     }
     return page.render(
         "overview",
-        windows=WINDOWS,
+        span_names=list(TIME_SPANS),
+        span_name=span_name,
         span=span,
         trends=trends,
         throughput=trends and charts.bars(trends.steps),
@@ -76,6 +91,7 @@ async def show(request: Request) -> Response:
 
 
 async def show_workers(request: Request) -> Response:
+    """Show the workers that have sent a heartbeat lately."""
     page = Page(request)
     workers = await page.read("the workers", heartbeats.workers)
-    return page.render("workers", workers=workers, beat=heartbeats.INTERVAL_S)
+    return page.render("workers", workers=workers, heartbeat_seconds=heartbeats.INTERVAL_S)

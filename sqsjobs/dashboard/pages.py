@@ -1,4 +1,4 @@
-"""Making a page: reading what can be read, rendering it, and saying what an action did."""
+"""What all pages share: reading with a time limit, rendering, links, notices and formatting."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -19,59 +19,79 @@ from sqsjobs.errors import SqsJobsError
 
 T = TypeVar("T")
 
-PATIENCE = 8  # seconds for one reading
-_NOTICE = "sqsjobs-notice"
+READ_TIMEOUT_S = 8
+NOTICE_MAX_BYTES = 1000
+NOTICE_LIFETIME_S = 60
+_NOTICE_COOKIE = "sqsjobs-notice"
 
 
 class Page:
-    """A page shows what it could read, and says what it lacks."""
+    """One page being built. It shows what could be read, and says what could not."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self._lacks: dict[str, list[str]] = {}  # by the reason
+        self._not_shown: dict[str, list[str]] = {}  # What could not be read, by the reason.
 
-    async def read(self, what: str, reading: Callable[..., T], *arguments: object) -> T | None:
+    async def read(self, what: str, function: Callable[..., T], *arguments: object) -> T | None:
+        """Call a blocking function in a thread. Return None if it fails or takes too long.
+
+        Args:
+            what: What is being read. If it cannot be, the page says "Not shown:" and these words.
+            function: Does the reading.
+            arguments: The function's arguments.
+        """
         try:
-            with anyio.fail_after(PATIENCE):
-                return await anyio.to_thread.run_sync(reading, *arguments, abandon_on_cancel=True)
+            with anyio.fail_after(READ_TIMEOUT_S):
+                return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
         except TimeoutError:
-            reason = f"There was no answer in {PATIENCE} seconds."
+            reason = f"There was no answer in {READ_TIMEOUT_S} seconds."
         except SqsJobsError as error:
             reason = str(error)
-        self._lacks.setdefault(reason, []).append(what)
+        self._not_shown.setdefault(reason, []).append(what)
         return None
 
     def render(self, name: str, status: int = 200, **values: Any) -> Response:
+        """Render the named template, with any notice that an action left for this visitor."""
         request = self.request
-        mood, _, notice = unquote(request.cookies.get(_NOTICE, "")).partition(":")
+        kind, _, notice = unquote(request.cookies.get(_NOTICE_COOKIE, "")).partition(":")
         html = _templates.get_template(f"{name}.html").render(
             link=lambda path, **query: link(request, path, **query),
             prefix=settings.current().prefix,
-            lacks=self._lacks,
-            notice=notice and {"good": mood == "good", "text": notice},
+            not_shown=self._not_shown,
+            notice=notice and {"good": kind == "good", "text": notice},
             **values,
         )
         response = HTMLResponse(printable(html), status)
         if notice:
-            response.delete_cookie(_NOTICE, link(request, "/"))
+            response.delete_cookie(_NOTICE_COOKIE, link(request, "/"))
         return response
 
 
 def link(request: Request, path: str, /, **query: object) -> str:
+    """Return a page's address under the path at which the app is mounted. Skip empty values."""
     given = urlencode({name: value for name, value in query.items() if value})
     return quote(request.scope.get("root_path", "") + path) + (given and f"?{given}")
 
 
-def report(request: Request, text: str, path: str, /, good: bool = True, **query: str) -> Response:
-    """Go to that page, which will show the text once."""
+def redirect_with_notice(
+    request: Request, text: str, path: str, /, good: bool = True, **query: str
+) -> Response:
+    """Redirect to a page, which will show the text once as a notice of success or failure."""
     response = RedirectResponse(link(request, path, **query), 303)
-    notice = f"{'good' if good else 'bad'}:{text}".encode(errors="replace")[:1000]
-    where = link(request, "/")
-    response.set_cookie(_NOTICE, quote(notice), 60, path=where, httponly=True, samesite="strict")
+    notice = f"{'good' if good else 'bad'}:{text}".encode(errors="replace")[:NOTICE_MAX_BYTES]
+    response.set_cookie(
+        _NOTICE_COOKIE,
+        quote(notice),
+        max_age=NOTICE_LIFETIME_S,
+        path=link(request, "/"),
+        httponly=True,
+        samesite="strict",
+    )
     return response
 
 
-def problem(request: Request, error: Exception) -> Response:
+def error_page(request: Request, error: Exception) -> Response:
+    """Render the page for an error that a route raised."""
     if isinstance(error, HTTPException):
         return Page(request).render("problem", error.status_code, text=error.detail)
     status = 404 if isinstance(error, LookupError) else 503
@@ -79,6 +99,7 @@ def problem(request: Request, error: Exception) -> Response:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a number with its noun, like `1 job` or `2,000 jobs`."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 

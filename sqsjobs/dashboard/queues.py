@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from sqsjobs import connections
 from sqsjobs.connections.base import short_name
-from sqsjobs.dashboard.pages import Page, report
+from sqsjobs.dashboard.pages import Page, redirect_with_notice
 from sqsjobs.errors import SqsJobsError
 from sqsjobs.operations import controls, known_queues
 from sqsjobs.operations.queues import Status, measure
@@ -18,7 +18,7 @@ from sqsjobs.telemetry import heartbeats
 
 
 async def shown(page: Page, workers: Iterable[heartbeats.Worker]) -> dict[str, str]:
-    """Each queue, by the name that the pages use. The page says so if some may be left out."""
+    """Return the queues to show, by their short names. The page says if some may be missing."""
     chosen = page.request.app.state.queues
     if chosen:
         return _by_name(chosen)
@@ -30,13 +30,13 @@ async def shown(page: Page, workers: Iterable[heartbeats.Worker]) -> dict[str, s
 
 
 def look_up(request: Request) -> dict[str, str]:
-    """The same queues, read afresh, for an action."""
+    """Return the same queues as `shown`, without its cache, for an action to use."""
     chosen = request.app.state.queues
     return _by_name(chosen or known_queues.find(connections.get()) + _worked_on(live_workers()))
 
 
 def live_workers() -> list[heartbeats.Worker]:
-    """The workers that are alive, or none if there is no store to say so."""
+    """Return the workers that are alive, or an empty list if the store cannot say."""
     with suppress(SqsJobsError):
         return heartbeats.workers()
     return []
@@ -56,22 +56,28 @@ def _by_name(queues: Iterable[str]) -> dict[str, str]:
 async def measure_all(
     page: Page, queues: dict[str, str], paused: Collection[str] = ()
 ) -> dict[str, Status]:
+    """Count the jobs on each queue, in parallel. A queue that does not answer is left out."""
     readings = (page.read(f"the queue {name}", measure, queues[name], paused) for name in queues)
     return {status.queue: status for status in await asyncio.gather(*readings) if status}
 
 
 def pause(request: Request) -> Response:
-    controls.pause(queue := _chosen(request))
+    """Pause the queue that the query names."""
+    queue = _requested_queue(request)
+    controls.pause(queue)
     text = f"Workers will leave {short_name(queue)} alone within {controls.READ_EVERY}s."
-    return report(request, f"{text} Lambda is not paused.", "/")
+    return redirect_with_notice(request, f"{text} Lambda is not paused.", "/")
 
 
 def resume(request: Request) -> Response:
-    controls.resume(queue := _chosen(request))
-    return report(request, f"Workers will take from {short_name(queue)} again.", "/")
+    """Resume the queue that the query names."""
+    queue = _requested_queue(request)
+    controls.resume(queue)
+    return redirect_with_notice(request, f"Workers will take from {short_name(queue)} again.", "/")
 
 
-def _chosen(request: Request) -> str:
-    if queue := look_up(request).get(request.query_params.get("queue", "")):
-        return queue
-    raise HTTPException(404, "That is not one of the dashboard's queues.")
+def _requested_queue(request: Request) -> str:
+    queue = look_up(request).get(request.query_params.get("queue", ""))
+    if not queue:
+        raise HTTPException(404, "That is not one of the dashboard's queues.")
+    return queue

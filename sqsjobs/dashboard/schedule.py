@@ -8,5 +8,6 @@ from sqsjobs.dashboard.pages import Page
 
 
 def show(request: Request) -> Response:
+    """Show the schedule's entries, with the next one that is due first."""
     entries = sorted(scheduler.entries(), key=lambda entry: entry.next_at.timestamp())
     return Page(request).render("schedule", entries=entries)

@@ -16,14 +16,23 @@ except ModuleNotFoundError as error:
 
 @contextmanager
 def in_background(port: int, queues: Sequence[str] = ()) -> Iterator[str]:
-    """Yields the address. Port 0 is any that is free."""
+    """Serve the dashboard on 127.0.0.1, with no login, and yield its address.
+
+    Args:
+        port: The port to listen on. 0 picks a free one.
+        queues: As for `create_app`.
+
+    Raises:
+        ConfigurationError: The port cannot be used.
+    """
     app = create_app(authorize=lambda request: True, queues=queues)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError:
         raise ConfigurationError(f"Cannot listen on port {port}. Choose another --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply waits 40 ms
+    # Without this, Nagle's algorithm delays each reply by 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
@@ -31,4 +40,4 @@ def in_background(port: int, queues: Sequence[str] = ()) -> Iterator[str]:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
             server.should_exit = True
-            thread.join()  # a retry that is under way finishes first
+            thread.join()  # This lets a retry that is under way finish.

@@ -1,42 +1,45 @@
 """Finding, retrying and forgetting failed jobs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime
-from fnmatch import fnmatchcase
-from typing import TypedDict, Unpack
+from collections.abc import Callable, Mapping, Sequence
+from typing import Unpack
 
 from sqsjobs import connections
-from sqsjobs._util.queue_reference import queue_reference
-from sqsjobs.connections.base import Connection, short_name
+from sqsjobs.connections.base import Connection
 from sqsjobs.connections.sender import OutgoingMessage
 from sqsjobs.core import extensions
 from sqsjobs.core.definition import registry
 from sqsjobs.errors import ConfigurationError
+from sqsjobs.failed.coverage import Coverage
 from sqsjobs.failed.record import FailedJob
 from sqsjobs.failed.scan import Progress, Scan, app_queues, empty_among, sources_by_dead_letters
+from sqsjobs.failed.selection import Filters, Ids, NamedJobs, matcher, queues_in
 
-
-class Filters(TypedDict, total=False):
-    queue: str | Sequence[str] | None  # else all of the app's queues
-    job: str | type | None  # a class, its name with or without the module, or a * pattern
-    group: str | None
-    batch: str | None
-    error: str | type[BaseException] | None  # found in the error's type or text
-    since: datetime | None
-    until: datetime | None
+Action = Callable[[Scan, list[FailedJob]], Mapping[FailedJob, Exception]]
+"""Does something to the jobs that a scan holds, and returns the error of each that it could not."""
 
 
 class Found(list[FailedJob]):
-    """The jobs that were found, or acted on, newest first."""
+    """The failed jobs that were found, or acted on, newest first.
+
+    Attributes:
+        complete: Whether the scan accounted for every message. On SQS this can be false for a
+            minute after jobs were retried or forgotten, because its counts still include them.
+        held_elsewhere: Whether the scan was incomplete because another reader was holding messages.
+        missing: The ids and keys that were asked for and not found.
+        errors: The jobs that were found but could not be retried or deleted, each with its error.
+            They are still failed jobs, and are not in the list.
+
+    Example:
+        retried = sqsjobs.failed.retry(all=True)
+        if retried.errors or retried.held_elsewhere:
+            print("Some jobs are left. Try again later.")
+    """
 
     def __init__(self) -> None:
-        self.complete = True  # False: the scan missed some, as someone else was holding them
-        self.missing: list[str] = []  # what was asked for and not found, by id or key
-        self.errors: dict[FailedJob, Exception] = {}  # found, but left as they were
-
-
-Ids = str | FailedJob | Iterable[str | FailedJob]
-Action = Callable[[Scan, list[FailedJob]], Mapping[FailedJob, Exception]]
+        self.complete = True
+        self.held_elsewhere = False
+        self.missing: list[str] = []
+        self.errors: dict[FailedJob, Exception] = {}
 
 
 def find(*ids: Ids, progress: Progress | None = None, **filters: Unpack[Filters]) -> Found:
@@ -45,16 +48,22 @@ def find(*ids: Ids, progress: Progress | None = None, **filters: Unpack[Filters]
     Args:
         ids: Failed jobs or their keys, each of which means that one failure, or job ids, each
             of which means every failure of that job. With none, the filters alone decide.
-        progress: Called as the scan goes on.
-        filters: See `Filters`.
+        progress: Called as the scan goes on, with the stage, the number done and the total.
+        filters: Any of `queue`, `job`, `group`, `batch`, `error`, `since` and `until`. A job must
+            match all that are given. See `Filters`.
+
+    Returns:
+        The jobs, newest first. Its `complete` says whether the scan saw everything.
 
     Raises:
         QueueNotFound: A queue in the `queue` filter does not exist, or none of the app's does.
+        ConfigurationError: Such a queue has no dead-letter queue, or its name is not valid.
+        ServiceError: A dead-letter queue cannot be read.
 
     Example:
         timeouts = sqsjobs.failed.find(job=SendInvoice, error=TimeoutError)
     """
-    return _act(ids, filters, progress, lambda scan, jobs: {})
+    return _scan_and_apply(lambda scan, jobs: {}, ids, filters, progress)
 
 
 def retry(
@@ -64,136 +73,109 @@ def retry(
     progress: Progress | None = None,
     **filters: Unpack[Filters],
 ) -> Found:
-    """Queue them again, at most `rate` a second, with the same ids and fresh tries.
+    """Queue failed jobs again, with the same ids and fresh tries.
 
-    It takes the arguments of `find`, or `all=True` for every failed job.
+    A job leaves the dead-letter queue only after it has been queued, so a crash loses nothing.
+
+    Args:
+        ids: As for `find`.
+        all: Retry every failed job. This is required if there are no ids and no filters.
+        rate: The most jobs to queue in a second. The default is no limit.
+        progress: As for `find`.
+        filters: As for `find`.
+
+    Returns:
+        The jobs that were queued. Any that could not be are in its `errors`.
 
     Raises:
-        ConfigurationError: Nothing says which jobs.
+        ConfigurationError: Nothing says which jobs to retry.
+        SqsJobsError: As for `find`.
 
     Example:
-        sqsjobs.failed.retry(timeouts, rate=50)
+        sqsjobs.failed.retry(error=TimeoutError, rate=50)
     """
+
+    def queue_again(scan: Scan, jobs: list[FailedJob]) -> Mapping[FailedJob, Exception]:
+        return scan.move(jobs, _retry_message, rate)
+
     _require_choice(ids, all, filters)
-    return _act(ids, filters, progress, lambda scan, jobs: scan.move(jobs, _revived, rate))
+    return _scan_and_apply(queue_again, ids, filters, progress)
 
 
 def forget(
     *ids: Ids, all: bool = False, progress: Progress | None = None, **filters: Unpack[Filters]
 ) -> Found:
-    """Delete them for good. It takes the arguments of `find`, or `all=True` for every failed job.
+    """Delete failed jobs for good.
+
+    Args:
+        ids: As for `find`.
+        all: Delete every failed job. This is required if there are no ids and no filters.
+        progress: As for `find`.
+        filters: As for `find`.
+
+    Returns:
+        The jobs that were deleted. Any that could not be are in its `errors`.
 
     Raises:
-        ConfigurationError: Nothing says which jobs.
+        ConfigurationError: Nothing says which jobs to delete.
+        SqsJobsError: As for `find`.
 
     Example:
+        timeouts = sqsjobs.failed.find(error=TimeoutError)
         sqsjobs.failed.forget(timeouts)  # A job that has failed again since is left alone.
     """
     _require_choice(ids, all, filters)
-    return _act(ids, filters, progress, lambda scan, jobs: scan.delete(jobs))
+    return _scan_and_apply(Scan.delete, ids, filters, progress)
 
 
-def _act(ids: Sequence[Ids], filters: Filters, progress: Progress | None, action: Action) -> Found:
-    for name in filters.keys() - Filters.__optional_keys__:
-        raise TypeError(f"There is no filter {name!r}. Use {', '.join(Filters.__annotations__)}.")
-    choice = _Choice(ids)
-    connection = connections.get()
+def _scan_and_apply(
+    action: Action, ids: Sequence[Ids], filters: Filters, progress: Progress | None
+) -> Found:
     matches = matcher(filters)
-    places = _places(connection, choice, filters)
-    for dead_letters in empty_among(connection, places):
-        del places[dead_letters]
-    found = Found()
-    for dead_letters, sources in places.items():
+    named = NamedJobs(ids)
+    connection = connections.get()
+    to_scan = _dead_letters_to_scan(connection, named, filters)
+    for dead_letters in empty_among(connection, to_scan):
+        del to_scan[dead_letters]
+
+    result = Found()
+    chosen: list[FailedJob] = []
+    for dead_letters, sources in to_scan.items():
         with Scan(connection, dead_letters, sources, progress) as scan:
-            jobs = [job for job in choice.among(scan.gather()) if matches(job)]
-            found.errors |= action(scan, jobs)
-        found += jobs
-        found.complete &= scan.complete
-    found.missing = choice.missing_from(found)
-    found[:] = sorted((j for j in found if j not in found.errors), key=lambda j: -j.failure.at)
-    return found
+            jobs = [job for job in named.among(scan.read_all()) if matches(job)]
+            result.errors |= action(scan, jobs)
+        chosen += jobs
+        result.complete &= scan.coverage is Coverage.COMPLETE
+        result.held_elsewhere |= scan.coverage is Coverage.HELD_ELSEWHERE
+    result.missing = named.missing_from(chosen)
+    result.extend(job for job in chosen if job not in result.errors)
+    result.sort(key=lambda job: job.failure.at, reverse=True)
+    return result
 
 
-class _Choice:
-    """The failures that the positional arguments of `find`, `retry` or `forget` stand for."""
-
-    def __init__(self, ids: Sequence[Ids]) -> None:
-        self.is_everything = not ids
-        self.failures: dict[str, FailedJob] = {}  # by key
-        self.typed: set[str] = set()  # ids and keys
-        for argument in ids:
-            for one in [argument] if isinstance(argument, str | FailedJob) else argument:
-                if isinstance(one, str):
-                    self.typed.add(one.strip())
-                else:
-                    self.failures[one.key] = one
-
-    def among(self, jobs: list[FailedJob]) -> list[FailedJob]:
-        if self.is_everything:
-            return jobs
-        # Letter case is ignored only where no id is exact, since "a" and "A" may be two jobs.
-        inexact = {text.lower() for text in self.typed - {job.id for job in jobs}}
-        return [
-            job
-            for job in jobs
-            if job.key in self.failures
-            or job.key in inexact
-            or job.id in self.typed
-            or job.id.lower() in inexact
-        ]
-
-    def missing_from(self, jobs: list[FailedJob]) -> list[str]:
-        keys = {job.key for job in jobs}
-        names = keys | {job.id.lower() for job in jobs}
-        gone = [job.id for key, job in self.failures.items() if key not in keys]
-        return sorted(gone + [text for text in self.typed if text.lower() not in names])
-
-
-def _places(connection: Connection, choice: _Choice, filters: Filters) -> dict[str, list[str]]:
-    """The dead-letter queues to scan, each with the queues that lead to it."""
+def _dead_letters_to_scan(
+    connection: Connection, named: NamedJobs, filters: Filters
+) -> dict[str, list[str]]:
+    """Return the dead-letter queues to scan, each with the queues whose failed jobs go to it."""
     if filters.get("queue"):
-        return sources_by_dead_letters(connection, _queues(filters))
-    places = {}
-    if choice.is_everything or choice.typed:
-        places = sources_by_dead_letters(connection, app_queues(connection))
-    for job in choice.failures.values():
+        return sources_by_dead_letters(connection, queues_in(filters))
+    to_scan = {}
+    if named.is_everything or named.ids_and_keys:
+        to_scan = sources_by_dead_letters(connection, app_queues(connection))
+    for job in named.jobs_by_key.values():
         dead_letters = job.copies[0].queue
-        places[dead_letters] = list(dict.fromkeys(job.sources + places.get(dead_letters, [])))
-    return places
+        to_scan[dead_letters] = list(dict.fromkeys(job.sources + to_scan.get(dead_letters, [])))
+    return to_scan
 
 
 def _require_choice(ids: Sequence[Ids], all: bool, filters: Filters) -> None:
-    chosen = (value.strip() if isinstance(value, str) else value for value in filters.values())
-    if not (ids or all or any(chosen)):
+    # A blank filter matches everything, so it must not count as a choice.
+    values = (value.strip() if isinstance(value, str) else value for value in filters.values())
+    if not (ids or all or any(values)):
         raise ConfigurationError("Say which failed jobs: give ids, a filter, or all.")
 
 
-def _queues(filters: Filters) -> list[str]:
-    named = filters.get("queue") or ()
-    try:
-        return [queue_reference(queue) for queue in ([named] if isinstance(named, str) else named)]
-    except ValueError as error:
-        raise ConfigurationError(f"{error}.") from None
-
-
-def matcher(filters: Filters) -> Callable[[FailedJob], bool]:
-    queues = set(map(short_name, _queues(filters)))
-    job, error = filters.get("job") or "*", filters.get("error") or ""
-    name = (job if isinstance(job, str) else registry.name_of(job)).strip().lower()
-    words = (error if isinstance(error, str) else error.__name__).strip().lower()
-    since, until = filters.get("since"), filters.get("until")
-    return lambda failed: (
-        (not queues or failed.queue in queues)
-        and any(fnmatchcase(failed.job.lower(), pattern) for pattern in (name, f"*.{name}"))
-        and words in failed.error.lower()
-        and filters.get("group") in (None, failed.group)
-        and filters.get("batch") in (None, failed.batch)
-        and (not since or failed.failure.at >= since.timestamp())
-        and (not until or failed.failure.at <= until.timestamp())
-    )
-
-
-def _revived(job: FailedJob) -> OutgoingMessage:
+def _retry_message(job: FailedJob) -> OutgoingMessage:
     envelope = job.envelope.with_fresh_tries()
     for extension in extensions.for_job(registry.options_by_name(job.job), envelope.uses).values():
         envelope = extension.on_failed_job_retried(envelope)

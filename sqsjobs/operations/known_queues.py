@@ -22,7 +22,8 @@ from sqsjobs.connections.base import Connection, full_name, short_name
 from sqsjobs.core.definition import registry
 from sqsjobs.errors import ConfigurationError, ServiceError, Unavailable
 
-REFRESH_EVERY = 30  # seconds, for the views that redraw themselves
+REFRESH_EVERY = 30
+"""The seconds for which a view that redraws itself may reuse a reading of the marks."""
 
 
 class _Reading(NamedTuple):
@@ -34,7 +35,7 @@ _last_readings: Callable[[], dict[Connection, _Reading]] = once_per_configuratio
 
 
 def destinations() -> list[tuple[str, str]]:
-    """Each connection and queue that a job class or the schedule names, the default first."""
+    """Return each connection and queue that a job class or the schedule names, default first."""
     current = settings.current()
     found = registry.destinations()
     for entry in scheduler.entries():
@@ -49,13 +50,13 @@ def destinations() -> list[tuple[str, str]]:
 
 
 def named() -> list[str]:
-    """The queues on the default connection that a job class or the schedule names."""
+    """Return the queues on the default connection that a job class or the schedule names."""
     default = settings.current().connection
     return [queue for connection, queue in destinations() if connection == default]
 
 
 def find(connection: Connection, max_age: float = 0) -> list[str]:
-    """The app's queues: the named ones, and then those that were provisioned or worked on.
+    """Return the queues that the code names, and then those that were provisioned or worked on.
 
     Args:
         connection: The default connection.
@@ -96,14 +97,14 @@ def remember(connection: Connection, queues: Iterable[str]) -> None:
 
 
 def merged(first: Sequence[str], more: Iterable[str]) -> list[str]:
-    """The first queues, and those of the others that they lack, whether as name, URL or ARN."""
+    """Add to `first` the queues that it lacks. A name, a URL and an ARN may be the same queue."""
     names = {full_name(queue) for queue in first}
     others = [queue for queue in more if full_name(queue) not in names]
     return list(dict.fromkeys([*first, *others]))
 
 
 def app_name() -> str:
-    """The name under which this app's marks are kept, such as `shop-prod-:default`."""
+    """Return the name under which this app's marks are kept, such as `shop-prod-:default`."""
     current = settings.current()
     return f"{current.prefix}:{short_name(current.queue)}"
 

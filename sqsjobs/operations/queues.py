@@ -1,4 +1,4 @@
-"""Creating, measuring and emptying queues."""
+"""Creating queues and what goes with them, and counting their jobs."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -11,27 +11,37 @@ from sqsjobs.operations import controls, known_queues, resources
 
 
 class Provisioned(NamedTuple):
+    """Something that `provision` looked for, and whether it had to be created."""
+
     kind: str
     name: str
     created: bool
 
 
 class Status(NamedTuple):
+    """A queue's counts, which on SQS may be a minute old, and whether it is paused."""
+
     queue: str
     waiting: int
     running: int
     delayed: int
-    failed: int | None  # None: it has no dead-letter queue
+    failed: int | None  # This is None if the queue has no dead-letter queue.
     paused: bool
 
 
 class Report(NamedTuple):
+    """The status of each queue, and an error for each that is missing or may not be read."""
+
     rows: list[Status]
-    problems: list[SqsJobsError]  # one for each queue that is missing or may not be read
+    problems: list[SqsJobsError]
 
 
 def provision(queues: Sequence[str] = ()) -> Iterator[Provisioned]:
-    """Create whatever is missing, and mark the queues as the app's."""
+    """Create whatever is missing, and mark the queues as the app's.
+
+    This is a generator, which yields each queue, the store, the bucket and any other resource as
+    soon as it is ready. By default it covers the queues that the code names.
+    """
     current = settings.current()
     targets = [(current.connection, queue) for queue in queues] or known_queues.destinations()
     for connection, queue in targets:
@@ -39,10 +49,12 @@ def provision(queues: Sequence[str] = ()) -> Iterator[Provisioned]:
     for name in dict.fromkeys(connection for connection, _ in targets):
         its_queues = [queue for connection, queue in targets if connection == name]
         known_queues.remember(connections.get(name), its_queues)
-    if (where := stores.location()) not in ("none", "memory"):
-        name = where.partition("://")[0]  # a URL may hold a password
+    store_location = stores.location()
+    if store_location not in ("none", "memory"):
+        name = store_location.partition("://")[0]  # The rest of a URL may hold a password.
         yield Provisioned("store", name, stores.get("Provisioning").provision())
-    if bucket := connections.get().bucket():
+    bucket = connections.get().bucket()
+    if bucket:
         yield Provisioned("bucket", current.bucket, bucket.provision())
     for resource in resources.needed():
         yield Provisioned(resource.kind, resource.name, resource.create())
@@ -55,7 +67,7 @@ def status(queues: Sequence[str] = ()) -> Report:
         SqsJobsError: None of the queues can be read.
     """
     paused = []
-    with suppress(SqsJobsError):  # the counts need no store
+    with suppress(SqsJobsError):  # The counts are still worth showing without a store.
         paused = controls.read().paused
     report = Report(rows=[], problems=[])
     for queue in queues or known_queues.find(connections.get(), known_queues.REFRESH_EVERY):
@@ -69,10 +81,14 @@ def status(queues: Sequence[str] = ()) -> Report:
 
 
 def measure(queue: str, paused: Collection[str] = ()) -> Status:
+    """Count a queue's jobs. `paused` holds the full names of the paused queues."""
     connection = connections.get()
-    info, failed = connection.describe(queue), None
-    if info.dead_letters:
-        dead = connection.describe(info.dead_letters)
-        failed = dead.undelayed
-    counts = info.visible, info.in_flight, info.delayed, failed
-    return Status(short_name(queue), *counts, paused=full_name(queue) in paused)
+    info = connection.describe(queue)
+    return Status(
+        queue=short_name(queue),
+        waiting=info.visible,
+        running=info.in_flight,
+        delayed=info.delayed,
+        failed=connection.describe(info.dead_letters).undelayed if info.dead_letters else None,
+        paused=full_name(queue) in paused,
+    )

@@ -155,6 +155,11 @@ PROBE: Key = ("probe", _ONLY_RECORD)
 """Never written. It is read to find out whether a store that hung is answering again."""
 
 
+def scan_partition(dead_letter_queue: str) -> str:
+    """The scans that hold messages of this queue, by their ids. Each lives for its scan's lease."""
+    return f"scans:{dead_letter_queue}"
+
+
 def heartbeat_partition() -> str:
     """The partition of the heartbeats of this app's workers."""
     return f"workers:{settings.current().prefix}"

@@ -10,17 +10,14 @@ from sqsjobs._util import clock
 from sqsjobs._util.logs import log
 from sqsjobs.connections.base import full_name
 from sqsjobs.errors import SqsJobsError, Unavailable
-from sqsjobs.failed.upkeep import sweep_if_due
 from sqsjobs.maintenance import tasks
 from sqsjobs.operations import controls
-from sqsjobs.scheduler import Scheduler
 from sqsjobs.worker.supervisor import Supervisor
 
 Result = TypeVar("Result")
 
 FIRST_READ_TIMEOUT_S = 3  # How long the first polls wait to learn which queues are paused.
 NO_STORE_PAUSE_S = 300
-SWEEP_CHECK = 3601
 TASK_GRACE_S = 5
 
 
@@ -79,35 +76,30 @@ async def repeat_task(task: tasks.Task, worker: Supervisor) -> None:
     """Run a periodic task in a thread, again and again, until the worker stops."""
     exiting = threading.Event()
 
+    def should_stop() -> bool:
+        return worker.was_signalled or exiting.is_set()
+
     def run() -> None:
-        tasks.run_once(task, lambda: worker.was_signalled or exiting.is_set())
+        if task.error_stops_worker:
+            task.run(should_stop)
+        else:
+            tasks.run_once(task, should_stop)
 
     while not worker.stopping:
         running = asyncio.create_task(in_daemon_thread(run))
+        if task.must_finish:
+            worker.spawn(_wait_for(running))  # A worker that is stopping waits for spawned work.
         try:
             await asyncio.shield(running)
         except asyncio.CancelledError:
-            # The task may finish the step that it is in, but one that hangs must not keep us.
             exiting.set()
-            await asyncio.wait([running], timeout=TASK_GRACE_S)
+            # The task may finish the step that it is in, but one that hangs must not keep us. The
+            # worker has already waited as long as it can for a task that must finish.
+            if not task.must_finish:
+                await asyncio.wait([running], timeout=TASK_GRACE_S)
             raise
         await asyncio.sleep(task.every_seconds)
 
 
-async def sweep_failed_jobs(worker: Supervisor) -> None:
-    async def sweep() -> None:
-        queues, connection = worker.config.queues, worker.connection
-        await in_daemon_thread(
-            lambda: sweep_if_due(queues, connection, lambda: worker.was_signalled)
-        )
-
-    while not worker.stopping:
-        worker.spawn(sweep())  # a worker that stops by itself lets it finish
-        await asyncio.sleep(SWEEP_CHECK)
-
-
-async def run_schedule(worker: Supervisor) -> None:
-    scheduler = Scheduler()
-    while not worker.stopping:
-        await in_daemon_thread(scheduler.poll)
-        await asyncio.sleep(scheduler.PAUSE)
+async def _wait_for(running: asyncio.Task[None]) -> None:
+    await running

@@ -22,6 +22,7 @@ class Config:
     max_time: float = math.inf
     max_memory: int = 0  # In bytes. 0 means no limit.
     terminal: bool = False
+    runs_schedule: bool = False
 
     @property
     def slots(self) -> int:

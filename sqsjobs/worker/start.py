@@ -12,7 +12,7 @@ from sqsjobs._util import logs
 from sqsjobs.connections.base import Connection, QueueInfo, is_fifo, short_name
 from sqsjobs.core.execute import fifo
 from sqsjobs.errors import ConfigurationError
-from sqsjobs.maintenance import tasks
+from sqsjobs.maintenance import built_in, tasks
 from sqsjobs.runner.child import refuse_green_threads
 from sqsjobs.worker import background, heartbeat
 from sqsjobs.worker.config import Config
@@ -40,9 +40,9 @@ def work(config: Config, launcher: Launcher, extra_tasks: Iterable[BackgroundTas
     began = time.monotonic()
     limits = {queue: _checked_limits(connection, queue) for queue in config.queues}
     first_round_trip = (time.monotonic() - began) / len(limits) / 2  # Each queue took two calls.
+    built_in.register_for_worker(config.queues, config.runs_schedule)
     background_tasks: list[BackgroundTask] = [
         background.follow_controls,
-        background.sweep_failed_jobs,
         heartbeat.keep_writing,
         *(partial(background.repeat_task, task) for task in tasks.registered()),
         *extra_tasks,

@@ -17,7 +17,9 @@ class Charge(Job):
         raise ConnectionError(f"no answer about {self.note}")
 
 
-def bury(site, id, type="ValueError", text="it broke", queue="default", ago=0, **envelope):
+def add_failed_job(
+    site, id, type="ValueError", text="it broke", queue="default", ago=0, **envelope
+):
     """Put a failed job on a dead-letter queue, as a worker would."""
     failure = {"type": type, "text": text, "traceback": f"Traceback: {text}", "attempts": 1}
     failure |= {"at": clock.now() - ago, "queue": queue}

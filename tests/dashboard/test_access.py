@@ -15,7 +15,7 @@ from starlette.responses import RedirectResponse
 from sqsjobs.dashboard import create_app
 from sqsjobs.dashboard.app import ROUTES
 from sqsjobs.errors import ConfigurationError
-from tests.dashboard.app import bury
+from tests.dashboard.app import add_failed_job
 from tests.dashboard.conftest import Visitor, address_of
 
 WRITES = [route.path for route in ROUTES if "POST" in getattr(route, "methods", ())]
@@ -73,7 +73,7 @@ def test_a_foreign_host_name_is_refused(visitor):
 
 
 def test_only_its_own_pages_may_write(site, visitor):
-    bury(site, "a")
+    add_failed_job(site, "a")
     ours = str(visitor.base_url).rstrip("/")
     for path in WRITES:
         assert visitor.get(path).status_code == 405
@@ -115,7 +115,7 @@ async def test_mounted_it_asks_the_gate_and_stays_under_its_path(site):
     async def authorize(request):
         return request.cookies.get("user") == "admin" or RedirectResponse("/login")
 
-    bury(site, "a")
+    add_failed_job(site, "a")
     client = mounted(authorize)
     assert (await client.get("/ops/jobs/")).headers["location"] == "/login"
     client.cookies["user"] = "admin"

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from sqsjobs import batch, dispatch_many
-from tests.dashboard.app import MARKUP, Charge, bury
+from tests.dashboard.app import MARKUP, Charge, add_failed_job
 from tests.dashboard.conftest import address_of, visiting
 from tests.support.app import Scripted
 
@@ -93,7 +93,7 @@ def test_a_live_page_follows_the_queue_and_says_when_it_cannot(site, page):
         page.clock.fast_forward(5000)
         expect(waiting).to_have_text("2")
     page.clock.fast_forward(5000)
-    expect(page.locator("#pulse")).to_have_text("Out of date")
+    expect(page.locator("#live-status")).to_have_text("Out of date")
     expect(waiting).to_have_text("2")
 
 
@@ -109,7 +109,7 @@ def test_a_batch_is_cancelled_after_a_question(stored_site, visitor, page):
 
 
 def test_every_page_fits_a_phone_whatever_the_names(stored_site, visitor, page):
-    bury(stored_site, "a", "E" * 200, "x" * 2000, job="J" * 250, group="g" * 128)
+    add_failed_job(stored_site, "a", "E" * 200, "x" * 2000, job="J" * 250, group="g" * 128)
     batch([Scripted()], name="B" * 200).dispatch()
     visitor.submit("/failed/scan")
     page.set_viewport_size({"width": 375, "height": 700})

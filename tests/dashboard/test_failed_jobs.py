@@ -2,15 +2,15 @@ import re
 
 import pytest
 
-from tests.dashboard.app import MARKUP, Charge, bury
+from tests.dashboard.app import MARKUP, Charge, add_failed_job
 from tests.dashboard.conftest import visiting
 
 
 @pytest.fixture
 def scanned(site, visitor):
-    bury(site, "a", group="tenant-7")
-    bury(site, "b", text="out of stock", ago=7200, uses={"batch": {"id": "b-1"}})
-    bury(site, "c", "KeyError", "'vat'", queue="mail", job="shop.SendMail")
+    add_failed_job(site, "a", group="tenant-7")
+    add_failed_job(site, "b", text="out of stock", ago=7200, uses={"batch": {"id": "b-1"}})
+    add_failed_job(site, "c", "KeyError", "'vat'", queue="mail", job="shop.SendMail")
     assert "Found 3 failed jobs." in visitor.submit("/failed/scan")
     return visitor
 
@@ -24,7 +24,7 @@ def left(site, queue="default-failed"):
 
 
 def test_no_page_receives_a_message_until_a_scan_is_asked_for(site, visitor):
-    bury(site, "a")
+    add_failed_job(site, "a")
     for path in ("/", "/workers", "/batches", "/schedule", "/failed/job?id=a", "/failed/scan"):
         visitor.see(path)
     assert "About 1 failed job " in visitor.see("/failed")
@@ -57,7 +57,7 @@ def test_they_are_grouped_by_error_and_filtered_as_people_type(scanned):
 
 
 def test_an_action_takes_what_its_page_showed_and_nothing_that_failed_since(site, scanned):
-    bury(site, "later")
+    add_failed_job(site, "later")
     scanned.see("/failed", error="valueerror")
     assert "Forgot 2 jobs." in scanned.submit(*scanned.forms("forget"))
     assert (left(site), left(site, "mail-failed")) == (["later"], ["c"])
@@ -67,8 +67,8 @@ def test_an_action_takes_what_its_page_showed_and_nothing_that_failed_since(site
 
 
 def test_failures_that_share_an_id_are_shown_and_forgotten_one_by_one(site, visitor):
-    bury(site, "a", text="older", ago=60)
-    bury(site, "a", text="newer")
+    add_failed_job(site, "a", text="older", ago=60)
+    add_failed_job(site, "a", text="newer")
     visitor.submit("/failed/scan")
     older = re.findall(r'href="(/failed/job[^"]*)"', visitor.html)[1]
     assert "older" in visitor.see(older.replace("&amp;", "&"))
@@ -79,7 +79,7 @@ def test_failures_that_share_an_id_are_shown_and_forgotten_one_by_one(site, visi
 
 def test_a_queue_with_no_worker_and_no_job_class_is_shown_and_scanned(site):
     site.provision("bulk")
-    bury(site, "a", queue="bulk")
+    add_failed_job(site, "a", queue="bulk")
     with visiting([]) as visitor:
         assert "bulk 0 0 0 1" in visitor.see("/")
         assert "Found 1 failed job." in visitor.submit("/failed/scan")
@@ -97,10 +97,10 @@ def test_a_job_is_retried_once_however_often_and_from_wherever(site, scanned):
     scanned.see("/failed/job", id="a")
     [retry] = scanned.forms("retry")
     scanned.submit(retry)
-    assert "gone already" in scanned.submit(retry)
+    assert "no longer in the list" in scanned.submit(retry)
     site.run("failed", "retry", "c", "--queue", "mail")
     scanned.see("/failed/job", id="c")
-    assert "Retried 0 jobs. 1 had gone already." in scanned.submit(*scanned.forms("retry"))
+    assert "Retried 0 jobs. 1 could not be found." in scanned.submit(*scanned.forms("retry"))
     assert (left(site, "default"), left(site, "mail"), ids(scanned)) == (["a"], ["c"], ["b"])
 
 
@@ -112,14 +112,25 @@ def test_a_retry_that_cannot_be_sent_keeps_the_job_and_says_so(site, scanned):
 
 
 def test_a_scan_that_missed_some_says_so(site, visitor, monkeypatch):
-    monkeypatch.setattr("sqsjobs.failed.scan.PATIENCE", 0.1)
-    bury(site, "held")
+    monkeypatch.setattr("sqsjobs.failed.scan.HELD_ELSEWHERE_TIMEOUT_S", 0.1)
+    add_failed_job(site, "held")
     site.sqs.call("ReceiveMessage", "default-failed", VisibilityTimeout=60)
     assert "did not see every failed job" in visitor.submit("/failed/scan")
 
 
+def test_a_job_that_another_reader_holds_stays_in_the_list(site, scanned, monkeypatch):
+    monkeypatch.setattr("sqsjobs.failed.scan.HELD_ELSEWHERE_TIMEOUT_S", 0.1)
+    site.sqs.configure(rough=True, settle_s=0, count_lag_s=0, false_empty_rate=0)
+    site.sqs.call("ReceiveMessage", "mail-failed", VisibilityTimeout=60)
+    add_failed_job(site, "later", queue="mail")
+    scanned.see("/failed/job", id="c")
+    text = scanned.submit(*scanned.forms("retry"))
+    assert "Retried 0 jobs. 1 could not be found. The scan did not see every failed job" in text
+    assert ids(scanned) == ["a", "b", "c"]
+
+
 def test_only_the_dashboards_own_queues_are_scanned(site):
-    bury(site, "a")
+    add_failed_job(site, "a")
     with visiting(["nowhere"]) as visitor:
         assert "Not shown: the queue nowhere" in visitor.submit("/failed/scan")
     assert site.sqs.calls("ReceiveMessage") == 0
@@ -127,8 +138,10 @@ def test_only_the_dashboards_own_queues_are_scanned(site):
 
 def test_secrets_are_masked_and_so_is_whatever_the_class_does_not_know(site, visitor):
     charge = f"{Charge.__module__}.Charge"
-    bury(site, "known", job=charge, data={"token": "hunter2", "note": "rent", "old": "hunter2"})
-    bury(site, "unknown", job="shop.Gone", data={"password": "hunter2"})
+    add_failed_job(
+        site, "known", job=charge, data={"token": "hunter2", "note": "rent", "old": "hunter2"}
+    )
+    add_failed_job(site, "unknown", job="shop.Gone", data={"password": "hunter2"})
     visitor.submit("/failed/scan")
     assert "hunter2" not in visitor.html
     text = visitor.see("/failed/job", id="known")
@@ -138,7 +151,9 @@ def test_secrets_are_masked_and_so_is_whatever_the_class_does_not_know(site, vis
 
 def test_what_a_message_says_stays_text(site, visitor):
     odd = f"{MARKUP}\x1b[2J\u202e"
-    bury(site, odd, odd, odd, job=odd, group=odd, data={odd: 1}, uses={"batch": {"id": odd}})
+    add_failed_job(
+        site, odd, odd, odd, job=odd, group=odd, data={odd: 1}, uses={"batch": {"id": odd}}
+    )
     for text in (
         visitor.submit("/failed/scan"),
         visitor.see("/failed", error=odd, type=odd, job="", queue=""),
@@ -151,7 +166,7 @@ def test_what_a_message_says_stays_text(site, visitor):
 
 def test_a_long_list_comes_in_pages(site, visitor):
     for number in range(130):
-        bury(site, f"job-{number}")
+        add_failed_job(site, f"job-{number}")
     visitor.submit("/failed/scan")
     first, [more] = ids(visitor), re.findall(r'class="more" href="([^"]*)"', visitor.html)
     visitor.see(more.replace("&amp;", "&"))

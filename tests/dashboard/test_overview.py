@@ -7,14 +7,14 @@ from sqsjobs import dispatch_many
 from sqsjobs._util import clock
 from sqsjobs.telemetry import history
 from sqsjobs.telemetry.metrics import RunCounts
-from tests.dashboard.app import bury
+from tests.dashboard.app import add_failed_job
 from tests.support.app import Scripted
 
 
 def test_without_a_store_it_shows_the_counts_that_status_does(site, visitor):
     dispatch_many([Scripted()] * 3)
     Scripted().dispatch(queue="mail", delay=600)
-    bury(site, "a", queue="mail")
+    add_failed_job(site, "a", queue="mail")
     text = visitor.see("/")
     assert "Waiting In flight Delayed Failed default 3 0 0 0 mail 0 0 1 1" in text
     assert "Not shown: history, workers and pausing." in text and "sqsjobs provision" in text
@@ -65,7 +65,7 @@ def test_pause_and_resume_are_the_commands_own(stored_site, visitor):
 
 @pytest.mark.parametrize("path", ["/", "/failed"])
 def test_a_page_says_what_did_not_answer_and_does_not_hang(site, visitor, monkeypatch, path):
-    monkeypatch.setattr("sqsjobs.dashboard.pages.PATIENCE", 0.3)
+    monkeypatch.setattr("sqsjobs.dashboard.pages.READ_TIMEOUT_S", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         site.set(AWS_ENDPOINT_URL=f"http://127.0.0.1:{deaf.getsockname()[1]}")
         text = visitor.see(path)

@@ -1,4 +1,4 @@
-"""Promise 8, and the commands round it."""
+"""Listing, retrying, forgetting and sweeping failed jobs, from the library and the command line."""
 
 import json
 import os
@@ -22,19 +22,19 @@ from sqsjobs.aws_lambda import handler
 from sqsjobs.cli import cli
 from sqsjobs.connections.sqs import SqsConnection
 from sqsjobs.errors import ConfigurationError, QueueNotFound
-from sqsjobs.failed import scan, upkeep
+from sqsjobs.failed import scan, sweeper
 from sqsjobs.testing import lambda_event, receive_lambda_event
-from tests.dashboard.app import bury
+from tests.dashboard.app import add_failed_job
 from tests.support.app import Async, Eager, Scripted
 
 DAY = 86_400
-DEAD = "default-failed"
+DEAD_LETTERS = "default-failed"
 
 
 @pytest.fixture(autouse=True)
 def quiet(caplog, monkeypatch):
     caplog.set_level("CRITICAL", "sqsjobs")
-    monkeypatch.setattr(upkeep, "_next_sweep", {})
+    monkeypatch.setattr(sweeper, "_next_sweep", {})
 
 
 def fail(*jobs, queue=None):
@@ -44,13 +44,13 @@ def fail(*jobs, queue=None):
 
 
 def fill(site, count):
-    """That many failed records, made from a real one."""
+    """Put that many failed jobs on the dead-letter queue, by copying a real one."""
     fail(Scripted(runs=["raise"]))
-    [body] = site.sqs.bodies(DEAD)
+    [body] = site.sqs.bodies(DEAD_LETTERS)
     for start in range(1, count, 10):
         ids = map(str, range(start, min(start + 10, count)))
         entries = [{"Id": id, "MessageBody": json.dumps(body | {"id": id})} for id in ids]
-        site.sqs.call("SendMessageBatch", DEAD, Entries=entries)
+        site.sqs.call("SendMessageBatch", DEAD_LETTERS, Entries=entries)
 
 
 def redrive(site, queue="default"):
@@ -73,13 +73,15 @@ def test_list_show_retry_and_forget(site):
     assert "Would retry 2" in site.run("failed", "retry", "--all", "--dry-run").stdout
     assert "--yes" in site.run("failed", "forget", "--all", check=False).stderr
     assert site.run("failed", "retry", check=False).returncode == 2
-    assert site.sqs.depth(DEAD)["visible"] == 2
+    assert site.sqs.depth(DEAD_LETTERS)["visible"] == 2
     partly = site.run("failed", "retry", kept, "nonsense", check=False)
     assert partly.returncode == 1 and "Retried 1" in partly.stdout and "nonsense" in partly.stderr
     site.run("failed", "forget", dropped)
     site.run("work", "--once")
     last = site.notes("start")[-1]
-    assert (last.id, last.attempts) == (kept, 1) and site.sqs.size(DEAD) == site.sqs.size() == 0
+    assert (last.id, last.attempts) == (kept, 1) and site.sqs.size(
+        DEAD_LETTERS
+    ) == site.sqs.size() == 0
 
 
 def test_filters_and_grouping(site, no_long_polls):
@@ -123,43 +125,43 @@ def test_secrets_are_masked_escapes_are_text_and_an_export_is_whole_and_private(
     site.run("failed", "export", "out.jsonl")
     exported = json.loads((site.folder / "out.jsonl").read_text())
     assert exported["data"]["logins"] == [{"password": "hunter2"}]
-    assert json.loads(exported["message"]) == site.sqs.bodies(DEAD)[0]
+    assert json.loads(exported["message"]) == site.sqs.bodies(DEAD_LETTERS)[0]
     assert stat.S_IMODE((site.folder / "out.jsonl").stat().st_mode) == 0o600
     assert "new file" in site.run("failed", "export", "out.jsonl", check=False).stderr
 
 
 def test_copies_are_one_row_and_all_of_them_go(site):
     fail(Scripted(runs=["raise"]))
-    site.sqs.send(site.sqs.bodies(DEAD)[0], DEAD)
+    site.sqs.send(site.sqs.bodies(DEAD_LETTERS)[0], DEAD_LETTERS)
     assert len(failed.find()) == len(failed.retry(all=True)) == 1
-    assert (site.sqs.size(), site.sqs.size(DEAD)) == (1, 0)
+    assert (site.sqs.size(), site.sqs.size(DEAD_LETTERS)) == (1, 0)
 
 
 def test_different_messages_with_one_id_are_each_listed_and_retried(site):
     for key in "ab":
-        bury(site, "order-1", data={"key": key})
-    bury(site, "ORDER-1")
+        add_failed_job(site, "order-1", data={"key": key})
+    add_failed_job(site, "ORDER-1")
     assert len(failed.retry("order-1")) == 2
     assert sorted(body["data"]["key"] for body in site.sqs.bodies()) == ["a", "b"]
-    assert [body["id"] for body in site.sqs.bodies(DEAD)] == ["ORDER-1"]
+    assert [body["id"] for body in site.sqs.bodies(DEAD_LETTERS)] == ["ORDER-1"]
 
 
 def test_failures_that_differ_only_in_their_payload_are_not_copies(site):
-    bury(site, "order-1")
-    [body] = site.sqs.bodies(DEAD)
-    site.sqs.send(body | {"data": {"key": "other"}}, DEAD)
+    add_failed_job(site, "order-1")
+    [body] = site.sqs.bodies(DEAD_LETTERS)
+    site.sqs.send(body | {"data": {"key": "other"}}, DEAD_LETTERS)
     first, second = failed.find()
     assert len(failed.forget(first.key.upper())) == 1
-    assert [left["data"] for left in site.sqs.bodies(DEAD)] == [second.data]
+    assert [left["data"] for left in site.sqs.bodies(DEAD_LETTERS)] == [second.data]
 
 
 def test_forgetting_a_list_leaves_a_later_failure_of_the_same_job(site):
-    bury(site, "a")
+    add_failed_job(site, "a")
     listed = failed.find()
     failed.retry("a")
-    bury(site, "a")
+    add_failed_job(site, "a")
     forgotten = failed.forget(listed)
-    assert (forgotten, forgotten.missing, site.sqs.size(DEAD)) == ([], ["a"], 1)
+    assert (forgotten, forgotten.missing, site.sqs.size(DEAD_LETTERS)) == ([], ["a"], 1)
 
 
 def test_a_failure_is_the_same_one_after_the_sweep_has_renewed_it(site):
@@ -169,18 +171,18 @@ def test_a_failure_is_the_same_one_after_the_sweep_has_renewed_it(site):
     listed = failed.find()
     clock.offset += 5 * DAY
     assert failed.sweep()[0].renewed == 2
-    assert len(failed.forget(listed)) == 2 and site.sqs.size(DEAD) == 0
+    assert len(failed.forget(listed)) == 2 and site.sqs.size(DEAD_LETTERS) == 0
 
 
 @pytest.mark.parametrize("choice", ["--all", "a"])
 def test_a_confirmation_covers_only_the_failures_that_it_listed(site, monkeypatch, choice):
     def fail_while_asking(question):
         assert question == "Forget these 2 failed job(s)?"
-        bury(site, "a", text="unseen")
+        add_failed_job(site, "a", text="unseen")
 
     monkeypatch.setattr("sqsjobs.cli.failed.confirm", fail_while_asking)
-    bury(site, "a", text="first")
-    bury(site, "a", text="second")
+    add_failed_job(site, "a", text="first")
+    add_failed_job(site, "a", text="second")
     done = CliRunner().invoke(cli, ["failed", "forget", choice], catch_exceptions=False)
     assert done.exit_code == 0 and "first" in done.stderr and "second" in done.stderr
     assert [failure["text"] for failure in site.failures()] == ["unseen"]
@@ -203,7 +205,7 @@ def test_hundreds_are_listed_twice_and_retrying_one_leaves_the_rest(site):
     assert [job.id for job in failed.retry("77")] == ["77"]
     assert sum(job.error.startswith("Redriven") for job in jobs) == 10
     assert jobs[0].expires_at - jobs[0].failed_at > timedelta(days=13.9)
-    assert site.sqs.depth(DEAD) == {"visible": 499, "in_flight": 0, "delayed": 0}
+    assert site.sqs.depth(DEAD_LETTERS) == {"visible": 499, "in_flight": 0, "delayed": 0}
 
 
 def test_a_record_is_deleted_only_once_its_retry_is_queued(site):
@@ -211,7 +213,7 @@ def test_a_record_is_deleted_only_once_its_retry_is_queued(site):
     site.sqs.configure(deny=["SendMessageBatch:default"])
     done = site.run("failed", "retry", "--all", check=False)
     assert done.returncode == 1 and "denied sqs:SendMessage" in done.stderr
-    assert site.sqs.depth(DEAD)["visible"] == 30
+    assert site.sqs.depth(DEAD_LETTERS)["visible"] == 30
 
 
 def test_a_killed_retry_loses_nothing_and_keeps_to_its_rate(site):
@@ -223,13 +225,15 @@ def test_a_killed_retry_loses_nothing_and_keeps_to_its_rate(site):
     assert site.sqs.size() <= 20 * (time.monotonic() - began) + 4
     site.sqs.expire()
     assert failed.retry(all=True).complete
-    assert len({body["id"] for body in site.sqs.bodies()}) == 200 and site.sqs.size(DEAD) == 0
+    assert (
+        len({body["id"] for body in site.sqs.bodies()}) == 200 and site.sqs.size(DEAD_LETTERS) == 0
+    )
 
 
 def test_two_people_at_once_lose_nothing_and_a_partial_scan_says_so(site, monkeypatch):
-    monkeypatch.setattr(scan, "PATIENCE", 1)
+    monkeypatch.setattr(scan, "HELD_ELSEWHERE_TIMEOUT_S", 1)
     fill(site, 600)
-    site.sqs.call("ReceiveMessage", DEAD, VisibilityTimeout=600)
+    site.sqs.call("ReceiveMessage", DEAD_LETTERS, VisibilityTimeout=600)
     with ThreadPoolExecutor() as pool:
         both = list(pool.map(lambda _: failed.retry(all=True), range(2)))
     assert not any(each.complete for each in both) and sum(map(len, both)) == site.sqs.size() == 599
@@ -253,13 +257,13 @@ def test_a_long_scan_shows_a_progress_bar_on_a_terminal(site):
 
 def test_a_worker_renews_old_records_by_itself_and_only_old_ones(site):
     fail(Scripted(runs=["raise"]))
-    [before] = site.sqs.peek(DEAD)
+    [before] = site.sqs.peek(DEAD_LETTERS)
     site.advance(3 * DAY)
     site.run("work", "--once")
-    assert site.sqs.peek(DEAD)[0]["MessageId"] == before["MessageId"]
+    assert site.sqs.peek(DEAD_LETTERS)[0]["MessageId"] == before["MessageId"]
     site.advance(2 * DAY)
     site.run("work", "--once")
-    [after] = site.sqs.peek(DEAD)
+    [after] = site.sqs.peek(DEAD_LETTERS)
     assert after["MessageId"] != before["MessageId"] and after["Body"] == before["Body"]
 
 
@@ -268,7 +272,7 @@ def test_with_a_store_one_worker_sweeps_for_all(stored_site):
     fail(Scripted(runs=["raise"]))
     for _ in range(2):
         site.run("work", "--once")
-    assert site.sqs.peek(DEAD)[0]["Attributes"]["ApproximateReceiveCount"] == "1"
+    assert site.sqs.peek(DEAD_LETTERS)[0]["Attributes"]["ApproximateReceiveCount"] == "1"
 
 
 def test_a_redriven_job_runs_again_alone_and_a_second_redrive_is_final(site):
@@ -276,8 +280,14 @@ def test_a_redriven_job_runs_again_alone_and_a_second_redrive_is_final(site):
         Scripted(key=key, runs=["sleep 0.5"]).dispatch()
     redrive(site)
     assert [row["requeued"] for row in site.json("failed", "sweep")] == [2]
-    site.run("work", "--stop-when-empty", "--processes", 2, "--concurrency", 2)
-    assert [note.what for note in site.notes() if note.key] == ["start", "done"] * 2
+    for _ in range(4):
+        Scripted(key="ordinary", runs=["sleep 0.2"]).dispatch()
+    site.run("work", "--stop-when-empty", "--processes", 1, "--concurrency", 4)
+    assert len(site.notes("done")) == 6
+    starts = site.notes("start")
+    for key in ("innocent", "killer"):
+        [start] = site.notes("start", key)
+        assert [other.key for other in starts if other.pid == start.pid] == [key]
 
     Scripted(key="twice").dispatch()
     for _ in range(2):
@@ -294,10 +304,10 @@ def test_another_services_messages_are_left_alone(site):
     for body in ("<order/>", {"job": "theirs"}):
         site.sqs.send(body, "theirs")
     redrive(site, "theirs")
-    before = [message["MessageId"] for message in site.sqs.peek(DEAD)]
+    before = [message["MessageId"] for message in site.sqs.peek(DEAD_LETTERS)]
     clock.offset += 10 * DAY
     assert failed.sweep()[0].seen == 0 and failed.forget(all=True) == []
-    assert [message["MessageId"] for message in site.sqs.peek(DEAD)] == before
+    assert [message["MessageId"] for message in site.sqs.peek(DEAD_LETTERS)] == before
 
 
 def test_queues_that_share_a_dead_letter_queue_are_all_swept(stored_site):
@@ -307,17 +317,19 @@ def test_queues_that_share_a_dead_letter_queue_are_all_swept(stored_site):
     site.sqs.send({"job": "tests.support.app.Scripted"}, "mail")
     redrive(site, "mail")
     handler({"sqsjobs": "tick", "queues": ["mail"]})
-    assert (site.sqs.size("mail"), site.sqs.size(DEAD)) == (1, 0)
+    assert (site.sqs.size("mail"), site.sqs.size(DEAD_LETTERS)) == (1, 0)
 
 
 @pytest.mark.parametrize("again", [failed.sweep, partial(failed.retry, all=True)])
 def test_a_redriven_message_that_would_outgrow_its_queue_is_queued_again(site, again):
     body = {"job": "tests.support.app.Scripted", "data": {"padding": "я" * 300_000}}
-    site.sqs.send(json.dumps(body, ensure_ascii=False))  # as we write it, three times the size
+    site.sqs.send(json.dumps(body, ensure_ascii=False))  # Our encoding triples its size.
     redrive(site)
     again()
     handler(receive_lambda_event())
-    assert [run.size for run in site.notes("start")] == [300_000] and not site.sqs.size(DEAD)
+    assert [run.size for run in site.notes("start")] == [300_000] and not site.sqs.size(
+        DEAD_LETTERS
+    )
 
 
 def test_a_scan_that_began_on_a_lagging_count_and_a_false_empty_reads_on(site, monkeypatch):
@@ -338,7 +350,7 @@ def test_a_scan_that_began_on_a_lagging_count_and_a_false_empty_reads_on(site, m
     assert len(found) == 3 and found.complete
 
 
-@pytest.mark.parametrize("scan_all", [lambda queues: failed.find(queue=queues), upkeep.sweep])
+@pytest.mark.parametrize("scan_all", [lambda queues: failed.find(queue=queues), sweeper.sweep])
 def test_empty_dead_letter_queues_are_polled_side_by_side(site, monkeypatch, scan_all):
     site.provision(*(queues := ["a", "b", "c"]))
     together = threading.Barrier(len(queues), timeout=20)

@@ -10,11 +10,11 @@ from sqsjobs._util import clock
 from sqsjobs.aws_lambda import handler
 from sqsjobs.cli import cli
 from sqsjobs.core.definition import registry
-from sqsjobs.failed import upkeep
+from sqsjobs.failed import sweeper
 from sqsjobs.operations import known_queues
 from sqsjobs.operations.doctor import examine
 from sqsjobs.testing import fake
-from tests.dashboard.app import bury
+from tests.dashboard.app import add_failed_job
 from tests.support.app import Scripted
 
 DAY = 86_400
@@ -25,7 +25,7 @@ NEW_PERMISSIONS = ["ListQueues", "ListQueueTags", "TagQueue"]
 def only_one_job(monkeypatch):
     """The job classes of other tests name queues of their own."""
     monkeypatch.setattr(registry, "_classes", {registry.name_of(Scripted): Scripted})
-    monkeypatch.setattr(upkeep, "_next_sweep", {})
+    monkeypatch.setattr(sweeper, "_next_sweep", {})
 
 
 def known():
@@ -51,10 +51,10 @@ def test_a_queue_is_known_once_it_was_worked_on_and_until_it_is_deleted(site):
 
 def test_the_sweep_covers_a_queue_that_no_worker_is_on(site):
     site.provision("bulk")
-    bury(site, "a", queue="bulk")
+    add_failed_job(site, "a", queue="bulk")
     [before] = site.sqs.peek("bulk-failed")
     clock.offset += 5 * DAY
-    upkeep.sweep_if_due(["default"], connections.get(), lambda: False)
+    sweeper.sweep_if_due(["default"], connections.get(), lambda: False)
     [after] = site.sqs.peek("bulk-failed")
     assert after["MessageId"] != before["MessageId"]
 

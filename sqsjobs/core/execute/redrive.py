@@ -17,6 +17,11 @@ def may_be_queued_again(envelope: Envelope) -> bool:
     return envelope.redrives < _LAST_REDRIVE
 
 
+def queued_again(envelope: Envelope) -> Envelope:
+    """Return the envelope with which the sweep queues a redriven message again."""
+    return envelope.replace(redrives=envelope.redrives + 1)
+
+
 def must_fail(envelope: Envelope) -> bool:
     """Whether the job has had its last chance."""
     return envelope.redrives >= _LAST_REDRIVE

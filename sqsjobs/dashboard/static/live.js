@@ -1,6 +1,6 @@
 // Keeps a live page up to date. Everything else works without this file.
-const EVERY = 5000;
-const pulse = document.getElementById("pulse");
+const REFRESH_EVERY_MS = 5000;
+const liveStatus = document.getElementById("live-status");
 
 const isInUse = () =>
   !getSelection().isCollapsed ||
@@ -10,15 +10,16 @@ async function refresh() {
   if (!document.hidden && !isInUse()) {
     const html = await fetch(location.href).then((reply) => reply.text()).catch(() => "");
     const fresh = new DOMParser().parseFromString(html, "text/html");
-    const arrived = Boolean(fresh.getElementById("pulse")); // not an error, or a login page
+    // An error page or a login page lacks this element, and must not replace the content.
+    const arrived = Boolean(fresh.getElementById("live-status"));
     if (arrived && !isInUse()) document.querySelector("main").replaceWith(fresh.querySelector("main"));
-    pulse.textContent = arrived ? "Live" : "Out of date";
-    pulse.classList.toggle("stale", !arrived);
+    liveStatus.textContent = arrived ? "Live" : "Out of date";
+    liveStatus.classList.toggle("stale", !arrived);
   }
-  setTimeout(refresh, EVERY);
+  setTimeout(refresh, REFRESH_EVERY_MS);
 }
 
-if (pulse) setTimeout(refresh, EVERY);
+if (liveStatus) setTimeout(refresh, REFRESH_EVERY_MS);
 
-// A scan or a large retry takes a while.
+// A scan or a large retry takes a while, so show that the button was pressed.
 addEventListener("submit", (event) => event.submitter?.setAttribute("aria-busy", "true"));

@@ -1,4 +1,4 @@
-"""`sqsjobs doctor`: what in the setup would lose jobs or hold them up. It only reads."""
+"""`sqsjobs doctor`, which finds settings that would lose or delay jobs. `examine` only reads."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -19,13 +19,18 @@ __all__ = ["Finding", "examine"]
 
 
 def examine(queues: Sequence[str] = ()) -> Iterator[Finding]:
-    """At least one finding for each queue, the store, the bucket and each function."""
+    """Yield at least one finding for each queue, the store, the bucket and each Lambda function.
+
+    Args:
+        queues: The queues to check. The default is all of the app's.
+    """
     current = settings.current()
     targets = [(current.connection, queue) for queue in queues]
     if not targets:
         targets = known_queues.destinations()
         try:
-            connections.get().marks(known_queues.app_name())  # `find` passes over a denial.
+            # `find` ignores a missing permission, so read the marks directly to expose one.
+            connections.get().marks(known_queues.app_name())
             known = [(current.connection, queue) for queue in known_queues.find(connections.get())]
             targets = list(dict.fromkeys(targets + known))
         except SqsJobsError as error:
@@ -38,8 +43,10 @@ def examine(queues: Sequence[str] = ()) -> Iterator[Finding]:
         yield from examined("queue", full_name(queue), faults)
         if isinstance(connection, SqsConnection):
             on_sqs.append((connection, queue))
-    store = stores.location().partition("://")[0]  # a URL may hold a password
-    yield from examined("store", store, store_faults([q for _, q in targets if is_fifo(q)]))
-    if isinstance(bucket := connections.get().bucket(), S3Bucket):
+    store = stores.location().partition("://")[0]  # The rest of a URL may hold a password.
+    fifo_queues = [queue for _, queue in targets if is_fifo(queue)]
+    yield from examined("store", store, store_faults(fifo_queues))
+    bucket = connections.get().bucket()
+    if isinstance(bucket, S3Bucket):
         yield from examined("bucket", bucket.name, bucket_faults(bucket))
     yield from examine_functions(on_sqs)

@@ -11,12 +11,16 @@ Status = Literal["ok", "problem", "advice", "unchecked"]
 
 
 class Fault(NamedTuple):
+    """Something that one check found wrong, and how to mend it."""
+
     problem: str
     fix: str
     status: Status = "problem"
 
 
 class Finding(NamedTuple):
+    """One line of the report: a fault of the named queue, store, bucket or function, or "ok"."""
+
     status: Status
     kind: str
     name: str
@@ -25,7 +29,7 @@ class Finding(NamedTuple):
 
 
 def examined(kind: str, name: str, faults: Iterable[Fault]) -> list[Finding]:
-    """The faults of one thing, or that it has none."""
+    """Return a finding for each fault of one thing, or a single "ok" if it has none."""
     found = [
         Finding(status, kind, name, problem, fix)
         for problem, fix, status in until_error(faults, "problem")
@@ -34,7 +38,7 @@ def examined(kind: str, name: str, faults: Iterable[Fault]) -> list[Finding]:
 
 
 def until_error(faults: Iterable[Fault], status: Status) -> Iterator[Fault]:
-    """An error on the way is one more fault."""
+    """Yield the faults. If looking for them raises, yield that error as a last fault."""
     try:
         yield from faults
     except SqsJobsError as error:
@@ -42,13 +46,13 @@ def until_error(faults: Iterable[Fault], status: Status) -> Iterator[Fault]:
 
 
 def fault_of(error: SqsJobsError, status: Status) -> Fault:
-    """Our errors give the cause and then, where there is one, the fix."""
+    """Split an error into a fault and its fix. Our errors give the cause in the first sentence."""
     cause, _, fix = " ".join(str(error).split()).partition(". ")
     return Fault(f"{cause}." if fix else cause, fix, status)
 
 
-def run_aws(command: str, region: str | None, **options: object) -> str:
-    """The fix that is a command of the AWS CLI."""
+def aws_command_fix(command: str, region: str | None, **options: object) -> str:
+    """Return a fix that tells the user which command of the AWS CLI to run. Nothing is run."""
     words = ["aws", *command.split()]
     for name, value in (options | ({"region": region} if region else {})).items():
         text = json.dumps(value) if isinstance(value, dict) else str(value)

@@ -15,20 +15,22 @@ from sqsjobs.errors import SqsJobsError
 from sqsjobs.operations.doctor.findings import (
     Fault,
     Finding,
+    aws_command_fix,
     examined,
     fault_of,
-    run_aws,
     until_error,
 )
-from sqsjobs.operations.doctor.queues import setting
+from sqsjobs.operations.doctor.queues import set_attributes_fix
 from sqsjobs.operations.doctor.quotas import account_concurrency_faults
 
-RESERVE = 10  # the most that the handler keeps back, to store an outcome before the deadline
-ADVISED_VISIBILITY = 6  # times the function's timeout
+RESERVE = 10  # The most seconds that the handler keeps back, to store outcomes before its deadline.
+ADVISED_VISIBILITY_FACTOR = 6  # AWS advises a visibility timeout of six times the function's.
 LONGEST_VISIBILITY = 43_200
 
 
-class Source(NamedTuple):
+class MappedQueue(NamedTuple):
+    """A queue, its visibility timeout, and the mapping by which it feeds a function."""
+
     connection: SqsConnection
     queue: str
     visibility: int
@@ -36,7 +38,8 @@ class Source(NamedTuple):
 
 
 def examine_functions(queues: Sequence[tuple[SqsConnection, str]]) -> Iterator[Finding]:
-    # Those who run only workers may have no right to Lambda, or an endpoint that lacks it.
+    """Yield the findings for each Lambda function that one of the queues feeds."""
+    # An app that runs only workers may lack permission to call Lambda, which is no fault.
     try:
         for arn, sources in _by_function(queues).items():
             function = lambda_api.function(arn)
@@ -45,21 +48,21 @@ def examine_functions(queues: Sequence[tuple[SqsConnection, str]]) -> Iterator[F
         yield from examined("function", "Lambda", [fault_of(error, "unchecked")])
 
 
-def _by_function(queues: Sequence[tuple[SqsConnection, str]]) -> dict[str, list[Source]]:
+def _by_function(queues: Sequence[tuple[SqsConnection, str]]) -> dict[str, list[MappedQueue]]:
     found = defaultdict(list)
     for connection, queue in queues:
         try:
             attributes = connection.attributes(queue)
         except SqsJobsError:
-            continue  # reported with the queue
+            continue  # The queue's own findings report this.
         visibility = int(attributes["VisibilityTimeout"])
         for trigger in lambda_api.triggers(attributes["QueueArn"]):
-            found[trigger.function_arn].append(Source(connection, queue, visibility, trigger))
+            found[trigger.function_arn].append(MappedQueue(connection, queue, visibility, trigger))
     return found
 
 
-def _faults(function: Function, sources: list[Source]) -> Iterator[Fault]:
-    late = _short_of_time(function, {full_name(source.queue) for source in sources})
+def _faults(function: Function, sources: list[MappedQueue]) -> Iterator[Fault]:
+    late = _jobs_short_of_time(function, {full_name(source.queue) for source in sources})
     needed = ceil(max(late.values())) + RESERVE if late else function.timeout
     if late:
         name = max(late, key=late.__getitem__)
@@ -73,12 +76,13 @@ def _faults(function: Function, sources: list[Source]) -> Iterator[Fault]:
     for source in sources:
         yield from _partial_batch_faults(function, source)
         yield from _mapping_faults(source, needed)
-    # Each takes a call of its own, which a role or an emulator may lack.
+    # Each of these checks makes its own call, which a role may deny or an emulator may lack.
     yield from until_error(_recursion_faults(function), "unchecked")
     yield from until_error(_concurrency_faults(function, sources), "unchecked")
 
 
-def _short_of_time(function: Function, queues: set[str]) -> dict[str, float]:
+def _jobs_short_of_time(function: Function, queues: set[str]) -> dict[str, float]:
+    """Return the timeout of each job on these queues that could outlast the function, by name."""
     jobs = {name: registry.options_of(job) for name, job in registry.jobs().items()}
     return {
         name: options.timeout
@@ -90,15 +94,16 @@ def _short_of_time(function: Function, queues: set[str]) -> dict[str, float]:
 
 def _recursion_faults(function: Function) -> Iterator[Fault]:
     if not lambda_api.allows_recursion(function):
-        command, region = "lambda put-function-recursion-config", lambda_api.region_of(function.arn)
+        command = "lambda put-function-recursion-config"
+        region = lambda_api.region_of(function.arn)
         yield Fault(
             "Recursive loop detection is on, so Lambda drops a job after about 16 retries, "
             "chain steps or 15-minute delays.",
-            run_aws(command, region, function_name=function.name, recursive_loop="Allow"),
+            aws_command_fix(command, region, function_name=function.name, recursive_loop="Allow"),
         )
 
 
-def _concurrency_faults(function: Function, sources: list[Source]) -> Iterator[Fault]:
+def _concurrency_faults(function: Function, sources: list[MappedQueue]) -> Iterator[Fault]:
     limits = [source.trigger.max_concurrency for source in sources]
     reserved = lambda_api.reserved_concurrency(function)
     if reserved is None:
@@ -111,8 +116,9 @@ def _concurrency_faults(function: Function, sources: list[Source]) -> Iterator[F
         )
 
 
-def _partial_batch_faults(function: Function, source: Source) -> Iterator[Fault]:
-    # As in the handler, the app's code comes first. What we are set to stands in for a .env file.
+def _partial_batch_faults(function: Function, source: MappedQueue) -> Iterator[Fault]:
+    # As in the handler, a value set in code overrides the function's environment. If neither has
+    # one, this process's setting is the best guess at what the function's .env file says.
     partial_batch = settings.current().partial_batch
     if function.partial_batch and "partial_batch" not in settings.configured():
         partial_batch = settings.read("partial_batch", function.partial_batch)
@@ -131,14 +137,17 @@ def _partial_batch_faults(function: Function, source: Source) -> Iterator[Fault]
         )
 
 
-def _mapping_faults(source: Source, timeout: int) -> Iterator[Fault]:
-    name, trigger = full_name(source.queue), source.trigger
+def _mapping_faults(source: MappedQueue, timeout: int) -> Iterator[Fault]:
+    name = full_name(source.queue)
+    trigger = source.trigger
     if source.visibility < timeout + trigger.batching_window:
-        advised = min(ADVISED_VISIBILITY * timeout + trigger.batching_window, LONGEST_VISIBILITY)
+        advised = min(
+            ADVISED_VISIBILITY_FACTOR * timeout + trigger.batching_window, LONGEST_VISIBILITY
+        )
         yield Fault(
             f"The visibility timeout of {name} is {source.visibility}s and a job may need "
             f"{timeout + trigger.batching_window}s on Lambda, so it could run twice at once.",
-            setting(source.connection, source.queue, VisibilityTimeout=advised),
+            set_attributes_fix(source.connection, source.queue, VisibilityTimeout=advised),
         )
     if trigger.has_filters:
         yield Fault(
@@ -153,6 +162,8 @@ def _mapping_faults(source: Source, timeout: int) -> Iterator[Fault]:
         )
 
 
-def _update(source: Source, **change: object) -> str:
+def _update(source: MappedQueue, **change: object) -> str:
     region = lambda_api.region_of(source.trigger.function_arn)
-    return run_aws("lambda update-event-source-mapping", region, uuid=source.trigger.id, **change)
+    return aws_command_fix(
+        "lambda update-event-source-mapping", region, uuid=source.trigger.id, **change
+    )

@@ -16,25 +16,26 @@ from sqsjobs.connections.base import (
 from sqsjobs.connections.sqs import DEAD_LETTER_RETENTION, RETENTION, SqsConnection
 from sqsjobs.core.execute import fifo
 from sqsjobs.errors import QueueNotFound
-from sqsjobs.operations.doctor.findings import Fault, run_aws
+from sqsjobs.operations.doctor.findings import Fault, aws_command_fix
 
-LEAST_RECEIVES = 5  # AWS's own advice for a queue that feeds Lambda
-LEAST_RETENTION = 4 * DAY  # a long weekend, and SQS's default
+LEAST_RECEIVES = 5  # This is AWS's advice for a queue that feeds Lambda.
+LEAST_RETENTION = 4 * DAY  # This is SQS's default, and it covers a long weekend.
 
 
 def queue_faults(connection: Connection, queue: str) -> Iterator[Fault]:
+    """Yield the faults in the settings of a queue and of its dead-letter queue."""
     info = connection.describe(queue)
     if not isinstance(connection, SqsConnection):
-        return  # it answers, and has no settings
+        return  # Other connections have no settings to check, so it is enough that it answered.
     if info.retention < LEAST_RETENTION:
         yield Fault(
             f"Its retention is {show(info.retention)}. A job that waits longer is deleted.",
-            setting(connection, queue, MessageRetentionPeriod=RETENTION),
+            set_attributes_fix(connection, queue, MessageRetentionPeriod=RETENTION),
         )
     if info.max_bytes < MAX_BYTES:
         yield Fault(
             f"Its maximum message size is {info.max_bytes:,} bytes, so larger jobs do not fit.",
-            setting(connection, queue, MaximumMessageSize=MAX_BYTES),
+            set_attributes_fix(connection, queue, MaximumMessageSize=MAX_BYTES),
         )
     dead_letters = connection.dead_letters(queue)
     if info.max_receives < (fifo.LEAST_MAX_RECEIVES if is_fifo(queue) else LEAST_RECEIVES):
@@ -42,22 +43,22 @@ def queue_faults(connection: Connection, queue: str) -> Iterator[Fault]:
         yield Fault(
             f"Its maxReceiveCount is {info.max_receives}. Throttling, deploys and waits on FIFO "
             "all count as receives, so jobs would be dead-lettered without having failed.",
-            setting(connection, queue, RedrivePolicy=json.dumps(policy)),
+            set_attributes_fix(connection, queue, RedrivePolicy=json.dumps(policy)),
         )
     yield from _dead_letter_faults(connection, dead_letters, info)
 
 
-def setting(connection: SqsConnection, queue: str, **attributes: object) -> str:
-    """The command that sets a queue's attributes."""
+def set_attributes_fix(connection: SqsConnection, queue: str, **attributes: object) -> str:
+    """Return a fix that gives the command to set these attributes of a queue."""
     url, region = connection.address(queue)
     changes = {name: str(value) for name, value in attributes.items()}
-    return run_aws("sqs set-queue-attributes", region, queue_url=url, attributes=changes)
+    return aws_command_fix("sqs set-queue-attributes", region, queue_url=url, attributes=changes)
 
 
 def _dead_letter_faults(
     connection: SqsConnection, queue: str, source: QueueInfo
 ) -> Iterator[Fault]:
-    its = f"Its dead-letter queue, {full_name(queue)},"
+    subject = f"Its dead-letter queue, {full_name(queue)},"
     try:
         info = connection.describe(queue)
     except QueueNotFound:
@@ -65,24 +66,27 @@ def _dead_letter_faults(
         wanted |= {"FifoQueue": "true"} if is_fifo(queue) else {}
         region = connection.address(queue).region
         yield Fault(
-            f"{its} does not exist, so failed jobs have nowhere to go.",
-            run_aws("sqs create-queue", region, queue_name=full_name(queue), attributes=wanted),
+            f"{subject} does not exist, so failed jobs have nowhere to go.",
+            aws_command_fix(
+                "sqs create-queue", region, queue_name=full_name(queue), attributes=wanted
+            ),
         )
         return
     if info.retention < DEAD_LETTER_RETENTION:
         yield Fault(
-            f"{its} has a retention of {show(info.retention)}, "
+            f"{subject} has a retention of {show(info.retention)}, "
             "so failed jobs can expire between sweeps.",
-            setting(connection, queue, MessageRetentionPeriod=DEAD_LETTER_RETENTION),
+            set_attributes_fix(connection, queue, MessageRetentionPeriod=DEAD_LETTER_RETENTION),
         )
     if info.max_bytes < source.max_bytes:
         yield Fault(
-            f"{its} has a maximum message size of {info.max_bytes:,} bytes, "
+            f"{subject} has a maximum message size of {info.max_bytes:,} bytes, "
             "so a large job's failure does not fit.",
-            setting(connection, queue, MaximumMessageSize=MAX_BYTES),
+            set_attributes_fix(connection, queue, MaximumMessageSize=MAX_BYTES),
         )
     if info.dead_letters:
         yield Fault(
-            f"{its} has a redrive policy of its own, so listing failed jobs would move them away.",
-            setting(connection, queue, RedrivePolicy=""),
+            f"{subject} has a redrive policy of its own, "
+            "so listing failed jobs would move them away.",
+            set_attributes_fix(connection, queue, RedrivePolicy=""),
         )

@@ -6,7 +6,7 @@ from sqsjobs.aws import lambda_api
 from sqsjobs.connections.base import Connection, is_fifo
 from sqsjobs.connections.sqs import HIGH_THROUGHPUT_FIFO, SqsConnection
 from sqsjobs.operations.doctor.findings import Fault
-from sqsjobs.operations.doctor.queues import setting
+from sqsjobs.operations.doctor.queues import set_attributes_fix
 
 # Lambda keeps this much concurrency unreserved in an account that has the usual quota.
 USUAL_LEAST_UNRESERVED = 100
@@ -22,7 +22,7 @@ def fifo_throughput_faults(connection: Connection, queue: str) -> Iterator[Fault
     yield Fault(
         "It is not in high-throughput mode, so SQS allows it 300 calls a second for each action. "
         "In that mode a deduplication_id counts only within its group.",
-        setting(connection, queue, **HIGH_THROUGHPUT_FIFO),
+        set_attributes_fix(connection, queue, **HIGH_THROUGHPUT_FIFO),
         "advice",
     )
 
