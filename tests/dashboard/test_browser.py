@@ -30,13 +30,15 @@ def browser():
 def page(browser):
     """Fails the test at a script error, a blocked asset or a request to a second origin."""
     with browser.new_context() as context:
-        page, trouble, origins = context.new_page(), [], set()
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("dialog", lambda dialog: trouble.append(dialog.message))
-        page.on("console", lambda line: "ERR_CONN" in line.text or trouble.append(line.text))
+        page = context.new_page()
+        errors = []
+        origins = set()
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("dialog", lambda dialog: errors.append(dialog.message))
+        page.on("console", lambda line: "ERR_CONN" in line.text or errors.append(line.text))
         page.on("request", lambda request: origins.add(request.url.split("/")[2]))
         yield page
-    assert (trouble, len(origins)) == ([], 1)
+    assert (errors, len(origins)) == ([], 1)
 
 
 def press(place, name):
@@ -45,6 +47,7 @@ def press(place, name):
 
 def test_an_operator_finds_a_failure_pauses_its_queue_and_retries_it(stored_site, page):
     site = stored_site
+    site.sqs.configure(count_lag_s=0)
     site.set(SQSJOBS_APP="tests.dashboard.app")
     dispatch_many([*[Scripted()] * 20, *[Charge(token="hunter2", note=MARKUP)] * 3])
     server = site.start("dashboard", "--port", 0)
@@ -84,6 +87,7 @@ def test_an_operator_finds_a_failure_pauses_its_queue_and_retries_it(stored_site
 
 
 def test_a_live_page_follows_the_queue_and_says_when_it_cannot(site, page):
+    site.sqs.configure(count_lag_s=0)
     page.clock.install()
     waiting = page.locator(".tiles > div", has_text="Waiting").locator("dd").first
     with visiting(["default"]) as visitor:

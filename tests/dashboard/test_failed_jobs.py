@@ -24,6 +24,7 @@ def left(site, queue="default-failed"):
 
 
 def test_no_page_receives_a_message_until_a_scan_is_asked_for(site, visitor):
+    site.sqs.configure(count_lag_s=0)
     add_failed_job(site, "a")
     for path in ("/", "/workers", "/batches", "/schedule", "/failed/job?id=a", "/failed/scan"):
         visitor.see(path)
@@ -78,6 +79,7 @@ def test_failures_that_share_an_id_are_shown_and_forgotten_one_by_one(site, visi
 
 
 def test_a_queue_with_no_worker_and_no_job_class_is_shown_and_scanned(site):
+    site.sqs.configure(count_lag_s=0)
     site.provision("bulk")
     add_failed_job(site, "a", queue="bulk")
     with visiting([]) as visitor:
@@ -112,9 +114,10 @@ def test_a_retry_that_cannot_be_sent_keeps_the_job_and_says_so(site, scanned):
 
 
 def test_a_scan_that_missed_some_says_so(site, visitor, monkeypatch):
+    site.sqs.configure(count_lag_s=0)
     monkeypatch.setattr("sqsjobs.failed.scan.HELD_ELSEWHERE_TIMEOUT_S", 0.1)
     add_failed_job(site, "held")
-    site.sqs.call("ReceiveMessage", "default-failed", VisibilityTimeout=60)
+    site.until(lambda: site.sqs.call("ReceiveMessage", "default-failed", VisibilityTimeout=60))
     assert "did not see every failed job" in visitor.submit("/failed/scan")
 
 

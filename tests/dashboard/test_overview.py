@@ -12,6 +12,7 @@ from tests.support.app import Scripted
 
 
 def test_without_a_store_it_shows_the_counts_that_status_does(site, visitor):
+    site.sqs.configure(count_lag_s=0)
     dispatch_many([Scripted()] * 3)
     Scripted().dispatch(queue="mail", delay=600)
     add_failed_job(site, "a", queue="mail")
@@ -23,6 +24,7 @@ def test_without_a_store_it_shows_the_counts_that_status_does(site, visitor):
 
 
 def test_history_is_summed_over_the_chosen_span(stored_site, visitor):
+    stored_site.sqs.configure(count_lag_s=0)
     clock.offset = 60 - clock.now() % 60 - 600 * 60
     for minutes_later, runs, seconds in [(0, 1000, 60), (540, 100, 2), (59, 10, 0.2)]:
         clock.offset += minutes_later * 60
@@ -74,6 +76,7 @@ def test_a_page_says_what_did_not_answer_and_does_not_hang(site, visitor, monkey
 
 
 def test_the_lambda_tick_records_depth_where_no_worker_does(stored_site, visitor):
+    stored_site.sqs.configure(count_lag_s=0)
     dispatch_many([Scripted()] * 4)
     assert "errorType" not in stored_site.function().invoke({"sqsjobs": "tick"})
     stored_site.sqs.call("PurgeQueue", "default")

@@ -40,6 +40,7 @@ def test_every_command_takes_app():
 
 def test_provision_makes_what_the_app_names_and_is_safe_to_repeat(stored_site):
     site = stored_site
+    site.sqs.configure(settle_s=0)
     (site.folder / "post.py").write_text(MAIL)
     site.set(
         SQSJOBS_PREFIX="a-", SQSJOBS_APP="post", SQSJOBS_STORE=os.environ["SQSJOBS_STORE"] + "2"
@@ -56,6 +57,7 @@ def test_provision_makes_what_the_app_names_and_is_safe_to_repeat(stored_site):
 
 
 def test_an_existing_queue_keeps_its_own_dead_letter_queue(site):
+    site.sqs.configure(settle_s=0)
     site.sqs.call("CreateQueue", QueueName="graveyard")
     arn = "arn:aws:sqs:us-east-1:123456789012:graveyard"
     policy = f'{{"deadLetterTargetArn": "{arn}", "maxReceiveCount": "5"}}'
@@ -67,6 +69,7 @@ def test_an_existing_queue_keeps_its_own_dead_letter_queue(site):
 
 
 def test_jobs_dispatch_status_and_clear(site):
+    site.sqs.configure(count_lag_s=0)
     (site.folder / "post.py").write_text(MAIL)
     site.set(SQSJOBS_APP="post")
     site.run("provision")

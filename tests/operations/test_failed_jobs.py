@@ -231,9 +231,10 @@ def test_a_killed_retry_loses_nothing_and_keeps_to_its_rate(site):
 
 
 def test_two_people_at_once_lose_nothing_and_a_partial_scan_says_so(site, monkeypatch):
+    site.sqs.configure(count_lag_s=0)
     monkeypatch.setattr(scan, "HELD_ELSEWHERE_TIMEOUT_S", 1)
     fill(site, 600)
-    site.sqs.call("ReceiveMessage", DEAD_LETTERS, VisibilityTimeout=600)
+    site.until(lambda: site.sqs.call("ReceiveMessage", DEAD_LETTERS, VisibilityTimeout=600))
     with ThreadPoolExecutor() as pool:
         both = list(pool.map(lambda _: failed.retry(all=True), range(2)))
     assert not any(each.complete for each in both) and sum(map(len, both)) == site.sqs.size() == 599
@@ -256,6 +257,7 @@ def test_a_long_scan_shows_a_progress_bar_on_a_terminal(site):
 
 
 def test_a_worker_renews_old_records_by_itself_and_only_old_ones(site):
+    site.sqs.configure(count_lag_s=0)
     fail(Scripted(runs=["raise"]))
     [before] = site.sqs.peek(DEAD_LETTERS)
     site.advance(3 * DAY)
@@ -269,6 +271,7 @@ def test_a_worker_renews_old_records_by_itself_and_only_old_ones(site):
 
 def test_with_a_store_one_worker_sweeps_for_all(stored_site):
     site = stored_site
+    site.sqs.configure(count_lag_s=0)
     fail(Scripted(runs=["raise"]))
     for _ in range(2):
         site.run("work", "--once")
@@ -299,6 +302,7 @@ def test_a_redriven_job_runs_again_alone_and_a_second_redrive_is_final(site):
 
 
 def test_another_services_messages_are_left_alone(site):
+    site.sqs.configure(settle_s=0)
     policy = site.sqs.call("GetQueueAttributes", "default", AttributeNames=["RedrivePolicy"])
     site.sqs.call("CreateQueue", QueueName="theirs", **policy)
     for body in ("<order/>", {"job": "theirs"}):
@@ -312,6 +316,7 @@ def test_another_services_messages_are_left_alone(site):
 
 def test_queues_that_share_a_dead_letter_queue_are_all_swept(stored_site):
     site = stored_site
+    site.sqs.configure(settle_s=0, count_lag_s=0)
     policy = site.sqs.call("GetQueueAttributes", "default", AttributeNames=["RedrivePolicy"])
     site.sqs.call("CreateQueue", QueueName="mail", **policy)
     site.sqs.send({"job": "tests.support.app.Scripted"}, "mail")

@@ -37,6 +37,7 @@ def unmark(site, queue):
 
 
 def test_a_queue_is_known_once_it_was_worked_on_and_until_it_is_deleted(site):
+    site.sqs.configure(count_lag_s=0)
     site.provision("bulk")
     unmark(site, "bulk")
     assert known() == ["default"]
@@ -50,6 +51,7 @@ def test_a_queue_is_known_once_it_was_worked_on_and_until_it_is_deleted(site):
 
 
 def test_the_sweep_covers_a_queue_that_no_worker_is_on(site):
+    site.sqs.configure(count_lag_s=0)
     site.provision("bulk")
     add_failed_job(site, "a", queue="bulk")
     [before] = site.sqs.peek("bulk-failed")
