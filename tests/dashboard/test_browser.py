@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from sqsjobs import batch, dispatch_many
-from tests.dashboard.app import MARKUP, Charge, bury
+from tests.dashboard.app import MARKUP, Charge, add_failed_job
 from tests.dashboard.conftest import address_of, visiting
 from tests.support.app import Scripted
 
@@ -30,13 +30,15 @@ def browser():
 def page(browser):
     """Fails the test at a script error, a blocked asset or a request to a second origin."""
     with browser.new_context() as context:
-        page, trouble, origins = context.new_page(), [], set()
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("dialog", lambda dialog: trouble.append(dialog.message))
-        page.on("console", lambda line: "ERR_CONN" in line.text or trouble.append(line.text))
+        page = context.new_page()
+        errors = []
+        origins = set()
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("dialog", lambda dialog: errors.append(dialog.message))
+        page.on("console", lambda line: "ERR_CONN" in line.text or errors.append(line.text))
         page.on("request", lambda request: origins.add(request.url.split("/")[2]))
         yield page
-    assert (trouble, len(origins)) == ([], 1)
+    assert (errors, len(origins)) == ([], 1)
 
 
 def press(place, name):
@@ -45,6 +47,7 @@ def press(place, name):
 
 def test_an_operator_finds_a_failure_pauses_its_queue_and_retries_it(stored_site, page):
     site = stored_site
+    site.sqs.configure(count_lag_s=0)
     site.set(SQSJOBS_APP="tests.dashboard.app")
     dispatch_many([*[Scripted()] * 20, *[Charge(token="hunter2", note=MARKUP)] * 3])
     server = site.start("dashboard", "--port", 0)
@@ -84,6 +87,7 @@ def test_an_operator_finds_a_failure_pauses_its_queue_and_retries_it(stored_site
 
 
 def test_a_live_page_follows_the_queue_and_says_when_it_cannot(site, page):
+    site.sqs.configure(count_lag_s=0)
     page.clock.install()
     waiting = page.locator(".tiles > div", has_text="Waiting").locator("dd").first
     with visiting(["default"]) as visitor:
@@ -93,7 +97,7 @@ def test_a_live_page_follows_the_queue_and_says_when_it_cannot(site, page):
         page.clock.fast_forward(5000)
         expect(waiting).to_have_text("2")
     page.clock.fast_forward(5000)
-    expect(page.locator("#pulse")).to_have_text("Out of date")
+    expect(page.locator("#live-status")).to_have_text("Out of date")
     expect(waiting).to_have_text("2")
 
 
@@ -109,7 +113,7 @@ def test_a_batch_is_cancelled_after_a_question(stored_site, visitor, page):
 
 
 def test_every_page_fits_a_phone_whatever_the_names(stored_site, visitor, page):
-    bury(stored_site, "a", "E" * 200, "x" * 2000, job="J" * 250, group="g" * 128)
+    add_failed_job(stored_site, "a", "E" * 200, "x" * 2000, job="J" * 250, group="g" * 128)
     batch([Scripted()], name="B" * 200).dispatch()
     visitor.submit("/failed/scan")
     page.set_viewport_size({"width": 375, "height": 700})

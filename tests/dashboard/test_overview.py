@@ -7,14 +7,15 @@ from sqsjobs import dispatch_many
 from sqsjobs._util import clock
 from sqsjobs.telemetry import history
 from sqsjobs.telemetry.metrics import RunCounts
-from tests.dashboard.app import bury
+from tests.dashboard.app import add_failed_job
 from tests.support.app import Scripted
 
 
 def test_without_a_store_it_shows_the_counts_that_status_does(site, visitor):
+    site.sqs.configure(count_lag_s=0)
     dispatch_many([Scripted()] * 3)
     Scripted().dispatch(queue="mail", delay=600)
-    bury(site, "a", queue="mail")
+    add_failed_job(site, "a", queue="mail")
     text = visitor.see("/")
     assert "Waiting In flight Delayed Failed default 3 0 0 0 mail 0 0 1 1" in text
     assert "Not shown: history, workers and pausing." in text and "sqsjobs provision" in text
@@ -23,6 +24,7 @@ def test_without_a_store_it_shows_the_counts_that_status_does(site, visitor):
 
 
 def test_history_is_summed_over_the_chosen_span(stored_site, visitor):
+    stored_site.sqs.configure(count_lag_s=0)
     clock.offset = 60 - clock.now() % 60 - 600 * 60
     for minutes_later, runs, seconds in [(0, 1000, 60), (540, 100, 2), (59, 10, 0.2)]:
         clock.offset += minutes_later * 60
@@ -65,7 +67,7 @@ def test_pause_and_resume_are_the_commands_own(stored_site, visitor):
 
 @pytest.mark.parametrize("path", ["/", "/failed"])
 def test_a_page_says_what_did_not_answer_and_does_not_hang(site, visitor, monkeypatch, path):
-    monkeypatch.setattr("sqsjobs.dashboard.pages.PATIENCE", 0.3)
+    monkeypatch.setattr("sqsjobs.dashboard.pages.READ_TIMEOUT_S", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         site.set(AWS_ENDPOINT_URL=f"http://127.0.0.1:{deaf.getsockname()[1]}")
         text = visitor.see(path)
@@ -74,6 +76,7 @@ def test_a_page_says_what_did_not_answer_and_does_not_hang(site, visitor, monkey
 
 
 def test_the_lambda_tick_records_depth_where_no_worker_does(stored_site, visitor):
+    stored_site.sqs.configure(count_lag_s=0)
     dispatch_many([Scripted()] * 4)
     assert "errorType" not in stored_site.function().invoke({"sqsjobs": "tick"})
     stored_site.sqs.call("PurgeQueue", "default")
