@@ -18,8 +18,10 @@ def register() -> None:
     extensions.register("trace", _tracing, lambda options: _app_uses_opentelemetry())
     extensions.register("batch", _batch_members)
     extensions.register("chain", _chain_steps)
+    extensions.register("once", _run_once)
     extensions.register("unique", _unique, lambda options: options.unique_for)
     extensions.register("debounce", _debounce, lambda options: options.debounce)
+    extensions.register("overlap", _overlap_cleanup)
     connections.register("sync", _inline_connection)
     discovery.framework_loaders.append(_load_django_project)
 
@@ -36,15 +38,21 @@ def _tracing() -> Extension:
 
 
 def _batch_members() -> Extension:
-    from sqsjobs.workflows.members import Members
+    from sqsjobs.workflows.batches.members import BatchMembers
 
-    return Members()
+    return BatchMembers()
 
 
 def _chain_steps() -> Extension:
-    from sqsjobs.workflows.chains import Steps
+    from sqsjobs.workflows.chains import ChainSteps
 
-    return Steps()
+    return ChainSteps()
+
+
+def _run_once() -> Extension:
+    from sqsjobs.core.execute.run_once import RunOnce
+
+    return RunOnce()
 
 
 def _unique() -> Extension:
@@ -57,6 +65,12 @@ def _debounce() -> Extension:
     from sqsjobs.workflows.debounce import Debounce
 
     return Debounce()
+
+
+def _overlap_cleanup() -> Extension:
+    from sqsjobs.middleware.overlapping import OverlapCleanup
+
+    return OverlapCleanup()
 
 
 def _inline_connection() -> Connection:

@@ -48,7 +48,7 @@ class CurrentJob:
     def batch(self) -> Batch | None:
         """The batch of which the job is a member or a callback, or else None."""
         # An app that has no batches need not pay for importing them.
-        from sqsjobs.workflows.members import batch_of
+        from sqsjobs.workflows.batches.members import batch_of
 
         return batch_of(self._delivery)
 

@@ -12,6 +12,7 @@ from sqsjobs.cli.output import confirm, print_json, say, table
 from sqsjobs.errors import Unavailable
 from sqsjobs.operations import controls
 from sqsjobs.operations import queues as operations
+from sqsjobs.workflows import unique
 
 APP_QUEUES = "[default: all of the app's]"
 WATCH_EVERY = 2
@@ -78,6 +79,7 @@ def clear(queue: str, yes: bool) -> None:
     if not yes:
         confirm(f"Delete about {count:,} job(s) on {queue}? This cannot be undone.")
     connections.get().clear(queue)
+    unique.free_locks_of_queue(queue)
     say(f"Cleared {queue}. On SQS, jobs sent in the next minute may be deleted too.")
 
 

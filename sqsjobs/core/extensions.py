@@ -25,6 +25,14 @@ if TYPE_CHECKING:  # `import sqsjobs` loads this module, and must not load pydan
     from sqsjobs.core.message.envelope import Envelope
 
 
+class AskAgain(Exception):
+    """Raised by `before_send` if its answer depends on a send that another producer has begun.
+
+    The sender asks again shortly. It first finishes its other sends, since the other producer may
+    be waiting for those. The extension must make sure that the wait ends.
+    """
+
+
 class Extension:
     """Override the methods that you need.
 
@@ -50,6 +58,9 @@ class Extension:
 
         `earlier` is a job with the same contention key that is about to be sent in the same bulk
         send. If this job is dropped and that one's send fails, both are reported as not queued.
+
+        Raises:
+            AskAgain: The answer is not known yet.
         """
         return True
 
@@ -119,6 +130,17 @@ def for_job(options: Options, names: Collection[str] | None) -> dict[str, Extens
         for name, (load, applies_to) in tuple(_registered.items())
         if (names and name in names) or (applies_to and applies_to(options))
     }
+
+
+def has_successor(options: Options, envelope: Envelope) -> bool:
+    """Whether any extension will have another job carry on this one's work."""
+    return any(each.has_successor(envelope) for each in for_job(options, envelope.uses).values())
+
+
+def pass_state_on(options: Options, envelope: Envelope, successor: PreparedJob) -> None:
+    """Let each of a job's extensions pass its state on to the job that carries on its work."""
+    for extension in for_job(options, envelope.uses).values():
+        extension.on_successor(envelope, successor)
 
 
 def is_registered(name: str) -> bool:

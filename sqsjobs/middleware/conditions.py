@@ -1,11 +1,12 @@
-"""Leaving a job unrun, for good or for now."""
+"""Middleware that skips a job, or holds it back, on a condition of the user's."""
 
 from collections.abc import Callable
 from inspect import iscoroutinefunction
 
 from sqsjobs.core.execute.control_flow import SkipRun, Wait
+from sqsjobs.core.execute.delivery import current_delivery
 from sqsjobs.errors import DefinitionError
-from sqsjobs.middleware import shared
+from sqsjobs.middleware import limits
 
 
 class _Condition:
@@ -23,7 +24,18 @@ class _Condition:
 
 
 class Skip(_Condition):
-    """Do not run the job if `when` is true, or returns true. It counts as done."""
+    """Do not run the job if a condition is true. Its chain goes on, and its batch counts it done.
+
+    Args:
+        when: A value, or a function of no arguments that returns one.
+
+    Raises:
+        DefinitionError: `when` is an `async def` function.
+
+    Example:
+        def middleware(self):
+            return [Skip(lambda: is_unsubscribed(self.email))]
+    """
 
     def __enter__(self) -> None:
         if self._is_true():
@@ -31,8 +43,21 @@ class Skip(_Condition):
 
 
 class WaitWhile(_Condition):
-    """Hold the job back for as long as `when` is true, or returns true. That spends nothing."""
+    """Hold the job back for as long as a condition is true. It spends no try.
+
+    The job asks again after about as long as it has been queued, from 15 seconds to 15 minutes.
+
+    Args:
+        when: A value, or a function of no arguments that returns one.
+
+    Raises:
+        DefinitionError: `when` is an `async def` function.
+
+    Example:
+        def middleware(self):
+            return [WaitWhile(lambda: is_paused(self.tenant))]
+    """
 
     def __enter__(self) -> None:
         if self._is_true():
-            raise Wait(shared.patience())
+            raise Wait(limits.recheck_delay(current_delivery.get()))

@@ -1,4 +1,7 @@
-"""Jobs that are dispatched by the clock."""
+"""Jobs that are dispatched by the clock.
+
+`table.py` holds the entries that the app declares, and `ticks.py` dispatches those that are due.
+"""
 
 from sqsjobs.scheduler.table import Entry, entries, schedule
 from sqsjobs.scheduler.ticks import Scheduler, Tick, run_due

@@ -9,12 +9,12 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSim, CronSimError
 
 from sqsjobs._util import clock
+from sqsjobs.core import ids
 from sqsjobs.core.definition import registry
+from sqsjobs.core.definition.checks import advice_for_non_job
 from sqsjobs.core.dispatch.prepared import Routing
 from sqsjobs.core.job import Job
 from sqsjobs.errors import DefinitionError
-from sqsjobs.workflows.identity import as_written, derive
-from sqsjobs.workflows.steps import advice
 
 NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -29,6 +29,16 @@ _entries: dict[str, "Entry"] = {}
 
 @dataclass(frozen=True)
 class Entry:
+    """One job in the schedule, as `schedule` returns it.
+
+    Attributes:
+        id: It is derived from the other attributes, and so is the same in every process.
+        job: The job to dispatch.
+        cron: The five fields of the cron expression.
+        zone: The time zone in which the expression is read.
+        routing: The arguments for each dispatch.
+    """
+
     id: str
     job: Job = field(repr=False)
     cron: str
@@ -37,19 +47,23 @@ class Entry:
 
     @property
     def name(self) -> str:
+        """The job's name."""
         return registry.name_of(type(self.job))
 
     @property
     def next_at(self) -> datetime:
+        """The next time at which the job is due."""
         return next(self.ticks_after(clock.now()))
 
     def ticks_after(self, moment: float) -> Iterator[datetime]:
+        """Yield the entry's times that are later than this timestamp, in order."""
         for tick in CronSim(self.cron, datetime.fromtimestamp(moment, self.zone)):
-            if tick.timestamp() > moment:  # around a clock change, cronsim may look back
+            if tick.timestamp() > moment:  # Around a clock change, cronsim may look back.
                 moment = tick.timestamp()
                 yield tick
 
     def summary(self) -> dict[str, Any]:
+        """Return the entry as JSON values."""
         next_at = self.next_at.isoformat()
         return {"job": self.name, "cron": self.cron, "zone": self.zone.key, "next_at": next_at}
 
@@ -57,24 +71,53 @@ class Entry:
 def schedule(
     job: Job, cron: str, *, tz: str | ZoneInfo = "UTC", **routing: Unpack[Routing]
 ) -> Entry:
-    """Dispatch the job at each time that `cron` names, on the clock of that time zone."""
+    """Dispatch the job at each time that `cron` names, on the clock of that time zone.
+
+    Call this in a module that `SQSJOBS_APP` names. Something must also run the schedule, such as
+    `sqsjobs work --schedule`.
+
+    Args:
+        job: The job. Do not give it a value that differs at each start, such as the time.
+        cron: Minute, hour, day, month and weekday, or a nickname such as "@daily".
+        tz: A time zone, or its name.
+        **routing: `queue`, `group`, `connection` and `delay`, as for `Job.dispatch`.
+
+    Returns:
+        The entry.
+
+    Raises:
+        DefinitionError: The job, the expression or the time zone is not valid.
+        TypeError: An argument is unknown.
+
+    Example:
+        schedule(SendDigest(), "30 7 * * mon-fri", tz="Europe/Paris", queue="mail")
+    """
     if not isinstance(job, Job):
-        raise DefinitionError(f"schedule() takes a job. {advice(job)}")
+        raise DefinitionError(f"schedule() takes a job. {advice_for_non_job(job)}")
     for name in routing.keys() - {"queue", "group", "connection", "delay"}:
         raise TypeError(
             f"schedule() has no option {name!r}. It takes tz, queue, group, connection and delay."
         )
-    cron, zone = _cron(cron), _zone(str(tz))
-    id = derive(as_written(job), cron, zone.key, routing.get("queue"), routing.get("group"))
+    cron = _checked_cron(cron)
+    zone = _find_zone(str(tz))
+    id = ids.derive(
+        ids.fingerprint(job), cron, zone.key, routing.get("queue"), routing.get("group")
+    )
     _entries[id] = Entry(id, job.model_copy(), cron, zone, routing)
     return _entries[id]
 
 
 def entries() -> list[Entry]:
+    """Return the entries that the app has declared with `schedule`.
+
+    Example:
+        for entry in scheduler.entries():
+            print(entry.name, entry.next_at)
+    """
     return list(_entries.values())
 
 
-def _cron(typed: str) -> str:
+def _checked_cron(typed: str) -> str:
     text = " ".join(str(typed).lower().split())
     cron = NICKNAMES.get(text, text)
     try:
@@ -89,7 +132,7 @@ def _cron(typed: str) -> str:
     return cron
 
 
-def _zone(typed: str) -> ZoneInfo:
+def _find_zone(typed: str) -> ZoneInfo:
     try:
         return ZoneInfo(typed)
     except (KeyError, ValueError, OSError):

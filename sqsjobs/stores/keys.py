@@ -45,14 +45,20 @@ def run_once(job_id: str, retry_round: int) -> Key:
 
 # Unique and debounced jobs
 
-UNIQUE_UNSENT_TTL = 30  # Until the job is sent. After that the lock lasts for `unique_for`.
+UNIQUE_UNSENT_TTL = 5  # Until the job is sent. After that the lock lasts for `unique_for`.
 UNIQUE_FREED_TTL = _HOUR
+QUEUE_CLEARED_TTL = 365 * _DAY
 DEBOUNCE_TTL_AFTER_DUE = _DAY
 
 
 def unique_lock(digest: str) -> Key:
     """The id of the job that holds a `unique_for` lock, or a mark that the lock was freed."""
     return f"unique:{digest}", _ONLY_RECORD
+
+
+def queue_cleared(queue: str) -> Key:
+    """When this queue, given by its full name, was last cleared."""
+    return f"cleared:{queue}", _ONLY_RECORD
 
 
 def debounce(digest: str) -> Key:

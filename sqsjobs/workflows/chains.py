@@ -1,162 +1,209 @@
-"""A chain on its way. Each step's message carries the steps that are left, and the `catch`.
+"""Moving a chain on from one step to the next.
 
-With a store, a step is held while it runs and marked once it has passed the chain on, so a second
-copy of it neither runs nor forks the rest.
+A chain has no record of its own. Each step's message carries the steps that are left and the
+`catch` job. When a step has succeeded, a follow-up sends the next step with the rest of them.
+
+Every step has a fixed id and runs once (see `core/execute/run_once.py`). So a second copy of a
+step's message neither runs nor starts the rest of the chain a second time. A step is marked as over
+only after its successor has been sent, so a crash in between cannot lose the rest.
+
+A batch can be a step. The rest of the chain is then one of that batch's callbacks.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import replace
-from typing import Any
 
-from sqsjobs import connections, stores
-from sqsjobs._util import clock
-from sqsjobs._util.logs import log
-from sqsjobs.connections.base import DAY
+from pydantic import BaseModel
+
+from sqsjobs import connections
+from sqsjobs.core import extensions
 from sqsjobs.core.dispatch import send
 from sqsjobs.core.dispatch.prepared import PreparedJob
-from sqsjobs.core.execute.control_flow import Delete, SkipRun, Wait
 from sqsjobs.core.execute.delivery import Delivery
 from sqsjobs.core.execute.outcomes import Done, Failed, Outcome, Skipped
+from sqsjobs.core.execute.run_once import RunOnce
 from sqsjobs.core.extensions import Extension
 from sqsjobs.core.message import packing
-from sqsjobs.core.message.envelope import Envelope
-from sqsjobs.errors import AccessDenied, PayloadError, ServiceError, StoreMissing, UnreadableMessage
-from sqsjobs.workflows import endings, headers, loading, locks, pages, parcels
-from sqsjobs.workflows.parcels import Json, state, with_state
+from sqsjobs.core.message.envelope import Envelope, MessageState
+from sqsjobs.errors import PayloadError, UnreadableMessage
+from sqsjobs.workflows.saved_jobs import (
+    Json,
+    SavedBatch,
+    SavedBatchStep,
+    SavedJob,
+    SavedStep,
+    as_json,
+)
 
-REMEMBERED = 14 * DAY  # the longest that SQS keeps a second copy
-OVER = "over"
-
-_line: ContextVar[list[PreparedJob]] = ContextVar("sqsjobs.steps_to_send")
+# The steps that the outermost `_send_step` in this context has sent, or is about to send.
+_steps_being_sent: ContextVar[list[PreparedJob]] = ContextVar("sqsjobs.steps_being_sent")
 
 
-class Steps(Extension):
-    @contextmanager
-    def around_run(self, delivery: Delivery) -> Iterator[None]:
-        def take(found: Any) -> Any:
-            taken = found == OVER or (found and locks.binds(found, delivery))
-            return found if taken else locks.hold(delivery)
+class ChainState(MessageState):
+    """What a step's message carries. A callback job is a chain of one step, so it runs once."""
 
-        found = _change(delivery, take)
-        if found == OVER:
-            raise SkipRun("duplicate")
-        if found and not locks.is_own(found, delivery):
-            raise Wait(min(max((clock.now() - found["since"]) / 2, 1), 900))
-        try:
-            yield
-        except (Delete, SkipRun):  # it is over, and `on_outcome` follows
-            raise
-        except BaseException:
-            _change(delivery, lambda it: None if it == found else it)
-            raise
+    uses_key = "chain"
+
+    catch: SavedJob | None = None
+    retries: int = 0  # How often the chain has been retried from the failed jobs.
+    # An envelope whose payload is the steps that are left. Like any payload, it is compressed or
+    # moved to the bucket when it is large.
+    rest: Json | None = None
+    # For a `catch` job, the `retries` of the chain that failed. It runs once for each failure.
+    round: int | None = None
+
+
+class _RemainingSteps(BaseModel):
+    steps: list[SavedStep]
+
+
+class ChainSteps(Extension):
+    """Runs each step once, and sends the next step or the `catch` job when it ends."""
+
+    def __init__(self) -> None:
+        self._run_once = RunOnce(round_of=_round_of)
+
+    def around_run(self, delivery: Delivery) -> AbstractContextManager[object]:
+        return self._run_once.around_run(delivery)
 
     def on_outcome(self, delivery: Delivery, outcome: Outcome) -> None:
-        chain, member = state(outcome.envelope, "chain"), state(outcome.envelope, "batch")
-        goes_on = isinstance(outcome, Skipped) and outcome.reason in ("middleware", "missing_model")
-        if isinstance(outcome, Failed):
-            _change(delivery, lambda it: it if it == OVER else None)  # it may have been killed
-            if chain.get("catch"):
-                parcels.send_callback(chain["catch"], round=chain.get("retries", 0))
-        elif goes_on or isinstance(outcome, Done):
-            if chain.get("rest"):
-                go_on(chain, member, outcome.envelope.id)
-            _change(delivery, lambda _: OVER)
+        chain = ChainState.of(outcome.envelope)
+        if _lets_chain_go_on(outcome):
+            if not chain:
+                raise PayloadError("The chain in this job's message cannot be read.")
+            if chain.rest:
+                start_next_step(chain, previous=delivery)
+        self._run_once.on_outcome(delivery, outcome)
+        if isinstance(outcome, Failed) and chain and chain.catch:
+            send.dispatch(prepare_callback(chain.catch, round=chain.retries))
+
+    def has_successor(self, envelope: Envelope) -> bool:
+        chain = ChainState.of(envelope)
+        return bool(chain and chain.rest)
 
     def on_failed_job_retried(self, envelope: Envelope) -> Envelope:
-        # So that the `catch` runs again if the chain fails again.
-        return with_state(envelope, "chain", retries=state(envelope, "chain").get("retries", 0) + 1)
+        chain = ChainState.of(envelope)
+        return chain.replace(retries=chain.retries + 1).put_in(envelope) if chain else envelope
 
 
-def go_on(chain: Json, member: Json | None = None, after: str = "") -> None:
-    """Start the first of the steps that are left."""
+def start_next_step(chain: ChainState, previous: Delivery | None = None) -> None:
+    """Start the first of the steps that are left. `previous` is None after a batch."""
     try:
-        carrier = Envelope.model_validate(chain["rest"])
-        first, *rest = packing.unpack(carrier, connections.get())["steps"]
-    except (UnreadableMessage, ValueError, KeyError) as error:
+        payload = packing.unpack(Envelope.model_validate(chain.rest), connections.get())
+        next_step, *rest = _RemainingSteps.model_validate(payload).steps
+    except UnreadableMessage as error:
         raise PayloadError(f"The rest of the chain cannot be read. {error}") from None
-    carried: Json = {name: chain[name] for name in ("catch", "retries") if name in chain}
-    if "batch" in first:
-        start_batch(first["batch"], rest, carried)
-    else:
-        prepared = link(parcels.thaw(first), rest, carried)
-        _send_next(parcels.enlist(prepared, "batch", **member) if member else prepared, after)
+    except ValueError:  # Its text would quote the steps' payloads.
+        raise PayloadError("The rest of the chain cannot be read. It is not valid.") from None
+
+    if isinstance(next_step, SavedBatchStep):
+        start_batch(next_step.batch, rest, chain)
+        return
+    prepared = next_step.restore()
+    attach(prepared, rest, chain)
+    if previous:
+        extensions.pass_state_on(previous.options, previous.envelope, prepared)
+    _send_step(prepared, previous.envelope.id if previous else None)
 
 
-def _send_next(prepared: PreparedJob, after: str) -> None:
-    """On the `sync` connection a send is a run, so a long chain must loop and not recurse."""
-    if (line := _line.get(None)) and line[-1].envelope.id == after:
-        return line.append(prepared)
-    token = _line.set(line := [prepared])
-    try:
-        for each in line:
-            send.dispatch(each)
-    finally:
-        _line.reset(token)
-
-
-def link(prepared: PreparedJob, rest: list[Json], carried: Json) -> PreparedJob:
-    """Give a step the chain to carry."""
-    chain = carried | _pack(rest, prepared.queue)
-    envelope = parcels.enlist(prepared, "chain", **chain).envelope
-    inner = [envelope, *map(Envelope.model_validate, _messages(rest, chain))]
-    if holders := [each for each in inner if each.objects]:  # the bucket must keep them all
-        objects = tuple(key for each in holders for key in each.objects)
-        envelope = envelope.replace(objects=objects, objects_at=min(e.objects_at for e in holders))
+def attach(prepared: PreparedJob, rest: Sequence[SavedStep], chain: ChainState) -> None:
+    """Put into a step's message the steps that follow it, and the chain's `catch`."""
+    state = _with_rest(chain, rest, prepared.queue)
+    envelope = state.put_in(prepared.envelope)
+    # The bucket keeps an object only while a message lists it, so this one lists them all.
+    with_objects = [
+        Envelope.model_validate(message)
+        for message in _inner_messages(state, rest)
+        if "objects" in message
+    ]
+    if with_objects:
+        if envelope.objects:
+            with_objects.insert(0, envelope)
+        envelope = envelope.replace(
+            objects=tuple(key for each in with_objects for key in each.objects),
+            objects_at=min(each.objects_at for each in with_objects),
+        )
     prepared.envelope = packing.pack(envelope, prepared.connection, prepared.queue, encrypt=False)
+
+
+def prepare_callback(saved: SavedJob, round: int | None = None) -> PreparedJob:
+    """Return a callback job that runs once, however often it is sent."""
+    prepared = saved.restore()
+    prepared.envelope = ChainState(round=round).put_in(prepared.envelope)
     return prepared
 
 
-def start_batch(frozen: Json, rest: list[Json], carried: Json, session: object = None) -> None:
-    id = frozen["id"]
-    headers.create(id, frozen["about"], sequel(frozen, rest, carried))
-    newcomers = (
-        loading.Newcomer(
-            replace(parcels.thaw(member), session=session), pages.place(pages.LOADER, position)
-        )
-        for position, member in enumerate(frozen["members"])
-    )
-    loading.load(id, loading.Source(pages.LOADER), newcomers)
-    endings.seal(id)
+def start_batch(
+    batch: SavedBatch, rest: Sequence[SavedStep], chain: ChainState, session: object = None
+) -> None:
+    """Start a batch that is a step, and have it carry on the chain when it finishes."""
+    # Batches import this module, since they continue chains, so it cannot import them at the top.
+    from sqsjobs.workflows.batches.loading import start_saved_batch
+
+    start_saved_batch(batch, callbacks_of_batch_step(batch, rest, chain), session)
 
 
-def sequel(batch: Json, rest: list[Json], carried: Json) -> Json:
-    """The callbacks of a batch that is a step: its own, and the chain."""
-    callbacks: Json = dict(batch["callbacks"])
+def callbacks_of_batch_step(
+    batch: SavedBatch, rest: Sequence[SavedStep], chain: ChainState
+) -> dict[str, Json]:
+    """Return the batch's own callbacks, with the rest of the chain and the chain's `catch`."""
+    callbacks = {name: as_json(job) for name, job in batch.callbacks.items()}
     if rest:
-        callbacks["chain_rest"] = carried | _pack(rest, batch["queue"])
-    if "catch" in carried:
-        callbacks["chain_catch"] = carried["catch"]
+        callbacks["chain_rest"] = _with_rest(chain, rest, batch.queue).as_json()
+    if chain.catch:
+        callbacks["chain_catch"] = as_json(chain.catch)
     return callbacks
 
 
-def _pack(steps: list[Json], queue: str) -> Json:
-    """Like a payload: compressed or moved to the bucket when it is large."""
-    if not steps:
-        return {}
-    carrier = Envelope(id="", job="The rest of the chain", data={"steps": steps})
-    return {"rest": parcels.plain(packing.pack(carrier, connections.get(), queue, encrypt=False))}
+def _round_of(envelope: Envelope) -> int:
+    chain = ChainState.of(envelope)
+    return (chain.round or 0) if chain else 0
 
 
-def _messages(rest: list[Json], chain: Json) -> Iterator[Json]:
-    """Those inside a step's message that point into the bucket."""
-    jobs = [chain["catch"]] if "catch" in chain else []
-    for step in rest:
-        batch = step.get("batch")
-        jobs += [*batch["members"], *batch["callbacks"].values()] if batch else [step]
-    found = [chain.get("rest", {}), *(job["message"] for job in jobs)]
-    return (message for message in found if "objects" in message)
+def _lets_chain_go_on(outcome: Outcome) -> bool:
+    if isinstance(outcome, Skipped):
+        return outcome.reason in ("middleware", "missing_model")
+    return isinstance(outcome, Done)
 
 
-def _change(delivery: Delivery, change: Callable[[Any], Any]) -> Any:
-    """The step's record, changed. A chain runs without one too: then this gives None."""
-    envelope = delivery.envelope
-    key = f"step:{envelope.id}", str(state(envelope, "chain").get("round", 0))
+def _send_step(prepared: PreparedJob, previous_id: str | None) -> None:
+    """Send a step, without letting the stack grow with the length of the chain.
+
+    On the `sync` connection a send runs the step, which then sends the next. So a step that was
+    itself sent from here only adds its successor to the list that the outer call works through.
+    """
+    being_sent = _steps_being_sent.get(None)
+    if being_sent and being_sent[-1].envelope.id == previous_id:
+        being_sent.append(prepared)
+        return
+    being_sent = [prepared]
+    token = _steps_being_sent.set(being_sent)
     try:
-        return stores.get("A chain").update(key, change, REMEMBERED)
-    except (StoreMissing, AccessDenied):
-        return None
-    except ServiceError as error:
-        log.warning("A second copy of job %s would run too. %s", envelope.id, error)
-        return None
+        for each in being_sent:
+            send.dispatch(each)
+    finally:
+        _steps_being_sent.reset(token)
+
+
+def _with_rest(chain: ChainState, rest: Sequence[SavedStep], queue: str) -> ChainState:
+    if not rest:
+        return chain.replace(rest=None)
+    data = {"steps": [as_json(step) for step in rest]}
+    envelope = Envelope(id="", job="The rest of the chain", data=data)
+    packed = packing.pack(envelope, connections.get(), queue, encrypt=False)
+    return chain.replace(rest=as_json(packed))
+
+
+def _inner_messages(chain: ChainState, rest: Sequence[SavedStep]) -> Iterator[Json]:
+    """Yield every envelope that travels inside a step's message."""
+    if chain.rest:
+        yield chain.rest
+    if chain.catch:
+        yield chain.catch.message
+    for step in rest:
+        if isinstance(step, SavedBatchStep):
+            for job in (*step.batch.members, *step.batch.callbacks.values()):
+                yield job.message
+        else:
+            yield step.message

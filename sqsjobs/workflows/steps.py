@@ -1,93 +1,107 @@
-"""Jobs as the parts of a workflow: where each goes, and what it is known by."""
+"""The jobs of a workflow as they are written, and where each of them goes."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from typing import Unpack
 
+from sqsjobs.core import ids
 from sqsjobs.core.definition import registry
+from sqsjobs.core.definition.checks import advice_for_non_job
 from sqsjobs.core.dispatch.prepare import prepare
 from sqsjobs.core.dispatch.prepared import PreparedJob, Routing
 from sqsjobs.core.job import Job
 from sqsjobs.errors import DefinitionError
-from sqsjobs.workflows import identity, parcels
-from sqsjobs.workflows.parcels import Json
+from sqsjobs.workflows.saved_jobs import SavedJob
 
 
-class Part(ABC):
-    """What can be a member of a batch: a job, or a chain of them."""
-
-    @abstractmethod
-    def identity(self) -> str:
-        """The same when the code that made it runs again."""
+class MemberPlan(ABC):
+    """What can become a member of a batch: a job, or a chain of jobs."""
 
     @abstractmethod
-    def prepare(self, id: str, routing: Routing) -> PreparedJob:
-        """Its first message. `routing` is the workflow's."""
+    def fingerprint(self) -> str:
+        """Return an id that is the same each time that the code which made this runs."""
 
     @abstractmethod
-    def freeze(self, id: str, routing: Routing) -> Json:
-        """The same, to be sent later."""
+    def prepare(self, job_id: str, workflow_routing: Routing) -> PreparedJob:
+        """Return its first job, to be sent now."""
+
+    @abstractmethod
+    def save(self, job_id: str, workflow_routing: Routing) -> SavedJob:
+        """Return its first job, to be sent later by a worker."""
 
 
-class Step(Part):
+class Step(MemberPlan):
+    """A job with routing of its own, as `step` returns it."""
+
     def __init__(self, job: Job, routing: Routing) -> None:
         if not isinstance(job, Job):
-            raise DefinitionError(f"A job was expected here. {advice(job)}")
-        self.job, self.routing = job, checked(routing)
+            raise DefinitionError(f"A job was expected here. {advice_for_non_job(job)}")
+        self.job = job
+        self.routing = checked_routing(routing)
 
-    def identity(self) -> str:
-        return identity.as_written(self.job)
+    def fingerprint(self) -> str:
+        return ids.fingerprint(self.job)
 
-    def prepare(self, id: str, routing: Routing) -> PreparedJob:
-        return prepare(self.job, self.route(routing), id=id, may_be_dropped=False)
+    def prepare(self, job_id: str, workflow_routing: Routing) -> PreparedJob:
+        routing = self.routing_within(workflow_routing)
+        return prepare(self.job, routing, id=job_id, may_be_dropped=False)
 
-    def freeze(self, id: str, routing: Routing) -> Json:
-        return parcels.freeze(self.prepare(id, routing), self.route(routing))
+    def save(self, job_id: str, workflow_routing: Routing) -> SavedJob:
+        prepared = self.prepare(job_id, workflow_routing)
+        return SavedJob.of(prepared, self.routing_within(workflow_routing))
 
-    def route(self, workflow: Routing) -> Routing:
-        """What the step says, else what its class says, else what the workflow says."""
-        options, routing = registry.options_of(type(self.job)), workflow.copy()
+    def routing_within(self, workflow_routing: Routing) -> Routing:
+        """Return the step's routing, then the workflow's for what the job's class leaves open."""
+        options = registry.options_of(type(self.job))
+        inherited = workflow_routing.copy()
         if options.queue:
-            routing.pop("queue", None)
+            inherited.pop("queue", None)
         if options.connection:
-            routing.pop("connection", None)
-        if "group" in routing and self.job.group_key() is not None:
-            del routing["group"]
-        return routing | self.routing
+            inherited.pop("connection", None)
+        if "group" in inherited and self.job.group_key() is not None:
+            del inherited["group"]
+        return inherited | self.routing
 
 
 def step(job: Job, /, **routing: Unpack[Routing]) -> Step:
-    """A job in a chain or batch, with a queue, delay, group or connection of its own."""
+    """Give one job of a chain or batch a queue, delay, group or connection of its own.
+
+    Args:
+        job: The job.
+        **routing: As for `Job.dispatch`, but without `deduplication_id`. In a chain, a delay
+            counts from the end of the step before.
+
+    Raises:
+        DefinitionError: `job` is no job.
+        TypeError: An argument is unknown.
+
+    Example:
+        chain(Charge(order_id=7), step(Pack(order_id=7), queue="packing", delay=30)).dispatch()
+    """
     return Step(job, routing)
 
 
 def as_step(job: Job | Step) -> Step:
+    """Return a plain job as a step with no routing of its own."""
     return job if isinstance(job, Step) else Step(job, {})
 
 
-def as_member(item: Job | Part, routing: Routing) -> Part:
-    """As in `dispatch_many`, `routing` goes before what a plain job's class says."""
-    return item if isinstance(item, Part) else Step(item, routing)
+def as_member(item: Job | MemberPlan, routing: Routing) -> MemberPlan:
+    """Return a plain job as a step. As in `dispatch_many`, `routing` overrides the job's class."""
+    return item if isinstance(item, MemberPlan) else Step(item, routing)
 
 
-def checked(routing: Routing) -> Routing:
+def checked_routing(routing: Routing) -> Routing:
+    """Return the routing, or raise TypeError if a workflow cannot take one of its arguments."""
     known = [name for name in Routing.__annotations__ if name != "deduplication_id"]
     for name in routing.keys() - known:
         raise TypeError(f"A chain or batch has no option {name!r}. It takes {', '.join(known)}.")
     return routing
 
 
-def undelayed(routing: Routing) -> Routing:
-    """A workflow's delay is for its start alone."""
+def without_delay(routing: Routing) -> Routing:
+    """Return the routing for a workflow's later jobs. Its delay is for its start alone."""
     later = routing.copy()
     later.pop("delay", None)
     return later
-
-
-def advice(given: object) -> str:
-    if isinstance(given, type):
-        return f"Give an instance, as in {given.__name__}(...), and not the class."
-    if callable(given):
-        return "A function cannot be queued: put it in a job's handle()."
-    return f"This is a {type(given).__name__}."

@@ -8,9 +8,9 @@ from datetime import datetime
 
 from pydantic import SecretStr
 
-from sqsjobs import Job, current_job, schedule
+from sqsjobs import Job, chain, current_job, schedule
 from sqsjobs.middleware import RateLimited, WithoutOverlapping
-from tests.support.app import is_open
+from tests.support.app import Async, Scripted, is_open
 from tests.support.ledger import note, read
 
 
@@ -73,6 +73,11 @@ class Spawn(Job):
             current_job().batch.add(children)
 
 
+class AddsChain(Job):
+    def handle(self):
+        current_job().batch.add([chain(Work(key="first"), Work(key="second"))])
+
+
 class Slow(Job):
     key: str = "slow"
     seconds: float = 1
@@ -115,6 +120,20 @@ class DiesHoldingLock(Job):
         note("ran")
         if len(read("ran")) == 1:
             os.kill(os.getpid(), signal.SIGKILL)
+
+
+class HoldsLock(Scripted):
+    timeout = 1
+
+    def middleware(self):
+        return [WithoutOverlapping(shared=True)]
+
+
+class AsyncHoldsLock(Async):
+    timeout = 1
+
+    def middleware(self):
+        return [WithoutOverlapping(shared=True)]
 
 
 class Stamped(Job):

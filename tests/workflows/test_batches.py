@@ -6,11 +6,22 @@ from datetime import timedelta
 
 import pytest
 
-from sqsjobs import Batch, DispatchError, Job, batch, chain, current_job, failed, stores
+from sqsjobs import (
+    Batch,
+    DispatchError,
+    Job,
+    batch,
+    chain,
+    connections,
+    current_job,
+    failed,
+    stores,
+)
 from sqsjobs.errors import ConfigurationError, DefinitionError, ServiceError
 from sqsjobs.middleware import Skip
-from sqsjobs.workflows import BatchNotFound, endings, pages, step
-from tests.workflows.app import OnMail, Report, Spawn, Work, rows
+from sqsjobs.workflows import BatchNotFound, step
+from sqsjobs.workflows.batches import completion, shards
+from tests.workflows.app import AddsChain, OnMail, Report, Spawn, Work, rows
 from tests.workflows.helpers import at_once, mend, ran, reports
 
 A, B = Work(key="a"), Work(key="b")
@@ -63,7 +74,9 @@ def test_allowed_failures_are_counted_once_and_mended_in_place(jobs_on_each_stor
         1,
     )
     mend()
-    for job, done in zip(failed.find(batch=found.id), (5, 6), strict=True):
+    # Each copy of a failing member ran and failed, so each member has several failures.
+    one_failure_each = {job.id: job for job in failed.find(batch=found.id)}.values()
+    for job, done in zip(one_failure_each, (5, 6), strict=True):
         failed.retry(job)
         jobs.drain()
         assert counts(found) == (6, done, 6 - done, 0)
@@ -167,6 +180,17 @@ def test_a_sealed_batch_takes_what_it_has_again_and_nothing_new(jobs):
     assert jobs.dispatched() == [A]
 
 
+def test_members_add_jobs_to_the_batchs_connection_when_that_is_a_url(site):
+    url = f"sqlite:///{site.folder}/queues.db"
+    site.set(SQSJOBS_APP="tests.workflows.app", SQSJOBS_STORE=f"sqlite:///{site.folder}/store.db")
+    site.provision("default")
+    connections.get(url).provision("default")
+    found = batch([Spawn(), AddsChain()]).dispatch(connection=url)
+    site.work(url)
+    site.until(lambda: found.finished or site.sqs.size())
+    assert (site.sqs.size(), sorted(ran())) == (0, ["0", "0.0", "0.1", "first", "second"])
+
+
 def test_members_add_members(jobs):
     found = batch([Spawn(width=3, depth=3)], **CALLBACKS).dispatch(queue="crawl")
     jobs.drain()
@@ -174,21 +198,21 @@ def test_members_add_members(jobs):
     assert {each.queue for each in jobs.dispatches} == {"crawl"}
 
 
-def test_a_member_that_adds_and_ends_while_the_pages_are_read_is_not_missed(jobs, monkeypatch):
+def test_a_member_that_adds_and_ends_while_the_shards_are_read_is_not_missed(jobs, monkeypatch):
     class Parent(Job):
         def handle(self):
             current_job().batch.add([step(Work(key="child"), delay=60)])
 
-    def scan_slowly(folder):
-        if folder.endswith(":15") and not jobs.dispatched(Work):  # the child's has been read
+    def scan_slowly(partition):
+        if partition.endswith(":15") and not jobs.dispatched(Work):  # the child's has been read
             jobs.drain()
-        return scan(folder)
+        return scan(partition)
 
     places, scan = iter(["15/parent", "3/child"]), stores.stand_in.scan
-    monkeypatch.setattr(pages, "place", lambda *_: next(places))
+    monkeypatch.setattr(shards, "choose", lambda *_: next(places))
     found = batch([Parent()]).open()
     monkeypatch.setattr(stores.stand_in, "scan", scan_slowly)
-    monkeypatch.setattr(endings, "review", only_once(endings.review))
+    monkeypatch.setattr(completion, "finish_if_complete", only_once(completion.finish_if_complete))
     found.seal()
     assert (found.finished, found.total, found.done) == (False, 2, 1)
 

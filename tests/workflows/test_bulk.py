@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from sqsjobs import DispatchError, dispatch_many, stores
-from sqsjobs.errors import Unavailable
+from sqsjobs.errors import StoreUnavailable
 from tests.support.app import Scripted
 
 
@@ -32,7 +32,7 @@ def test_keys_go_side_by_side_and_the_first_of_each_wins(site, store, monkeypatc
 
 def test_no_job_overtakes_one_whose_lock_could_not_be_taken(site, store, monkeypatch):
     def down(key):
-        raise Unavailable("The store is down.")
+        raise StoreUnavailable("The store is down.")
 
     site.provision("a.fifo")
     monkeypatch.setattr(store, "get", down)

@@ -89,7 +89,8 @@ def test_a_batch_is_exact_through_duplicates_and_kills(app_site):
     assert (ran("report"), reports()["always"]) == (["always"], [size, size - bad, bad])
     assert set(ran()) == set(map(str, range(size)))
     mend()
-    assert len(site.json("batch", "retry", found.id)) == bad
+    # A member that was delivered twice has failed twice, and each failure is retried.
+    assert len({failure["id"] for failure in site.json("batch", "retry", found.id)}) == bad
     site.noted("report", key="then", timeout=120)
     site.drained()
     assert (ran("report"), found.done, found.failed) == (["always", "then"], size, 0)

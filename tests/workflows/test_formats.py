@@ -1,4 +1,4 @@
-"""Messages and records that version 0.1 wrote, with every feature part-way, carry on today.
+"""Messages and records that each version wrote, with every feature part-way, carry on today.
 
 To keep a later version's beside them: python -m tests.workflows.test_formats NAME.json
 """
@@ -82,14 +82,17 @@ def save(name):
     (FOLDER / name).write_text(json.dumps(sample, indent=1) + "\n")
 
 
-@pytest.mark.parametrize("name", ["0.1.json"])
-def test_work_in_progress_carries_on(jobs, name):
+def load_sample(jobs, name):
     clock.offset = NOON + 5 - time.time()
     sample = json.loads((FOLDER / name).read_text())
     for record in sample["records"]:
         stores.stand_in.put(tuple(record["key"]), record["value"], record["ttl"])
     jobs.connection.send("default", [SendEntry(json.dumps(each)) for each in sample["messages"]])
 
+
+@pytest.mark.parametrize("name", ["0.1.json", "0.2.json"])
+def test_work_in_progress_carries_on(jobs, name):
+    load_sample(jobs, name)
     schedule(Work(key="tick"), "@hourly")
     assert (scheduler.run_due(), Once(key="once").dispatch().status) == ([], "duplicate")
     assert [each.state for each in Batch.recent()] == ["running", "open"]
@@ -103,6 +106,23 @@ def test_work_in_progress_carries_on(jobs, name):
     expected = "after d:2 held l l last later member member once open second"
     assert sorted(ran()) == expected.split()
     assert reports() == {"import": [3, 2, 1], "then": [1, 1, 0]}
+
+
+@pytest.mark.parametrize("uses", [{"chain": {"scheduled": True}}, {"once": {}}], ids=["0.1", "0.2"])
+def test_a_scheduled_message_runs_once(jobs, uses):
+    body = {"v": 1, "id": "tick", "job": "tests.workflows.app.Work", "data": {}, "uses": uses}
+    jobs.connection.send("default", [SendEntry(json.dumps(body))] * 2)
+    jobs.drain()
+    assert ran() == ["work"]
+
+
+def test_what_0_2_added_carries_on(jobs):
+    """A scheduled job, a member that a member added, and a unique lock of a cleared queue."""
+    load_sample(jobs, "0.2-additions.json")
+    jobs.drain()
+    assert sorted(ran()) == ["0.0", "0.0.0", "tick"]
+    assert [each.state for each in Batch.recent()] == ["finished"]
+    assert Once(key="cleared").dispatch().status == "queued"
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from sqsjobs import Job, configure, dispatch_many, stores
-from sqsjobs.errors import DefinitionError, StoreMissing, Unavailable
+from sqsjobs.errors import DefinitionError, StoreMissing, StoreUnavailable
 from sqsjobs.middleware import RateLimited, Skip, ThrottlesExceptions, WaitWhile, WithoutOverlapping
 from sqsjobs.testing.fakes import deliver
 from tests.support import ledger
@@ -78,6 +78,18 @@ def test_a_burst_is_booked_by_the_block_and_a_trickle_after_it_wastes_no_turns(j
         pass_time(jobs, 10, by=2)
     pass_time(jobs, 6600, by=2)
     assert len(ran()) == 1100
+
+
+@pytest.mark.parametrize("seconds_later", [0, 30])
+def test_cancelled_jobs_do_not_keep_the_next_one_waiting(jobs, seconds_later):
+    job = Limited(key="a", limit=10, per=60)
+    dispatch_many([job] * 2000)
+    jobs.drain()
+    jobs.connection.clear("default")
+    jobs.advance(seconds_later)
+    job.dispatch()
+    pass_time(jobs, 125 - seconds_later, by=5)
+    assert len(ran()) == 11
 
 
 def test_of_many_threads_only_the_limit_start(jobs_on_each_store):
@@ -194,10 +206,24 @@ def test_what_a_throttle_counts(jobs, how, runs):
     assert len(ran()) == runs
 
 
+def test_a_throttle_does_not_count_the_stores_errors(jobs):
+    class NeedsStore(Job):
+        def middleware(self):
+            return [ThrottlesExceptions(1, 600)]
+
+        def handle(self):
+            ledger.note("ran")
+            raise StoreUnavailable("The store is down.")
+
+    dispatch_many([NeedsStore()] * 3)
+    jobs.drain()
+    assert len(ran()) == 3
+
+
 @pytest.mark.parametrize("job", [Limited(key="a"), Locked(), Throttled()])
 def test_an_outage_of_the_store_spends_no_try_and_no_store_is_an_error(jobs, monkeypatch, job):
     def down(*_):
-        raise Unavailable("The store is down.")
+        raise StoreUnavailable("The store is down.")
 
     job.dispatch()
     with monkeypatch.context() as patch:
@@ -240,7 +266,7 @@ def test_a_bad_argument_says_how_to_mend_it(write, advice):
         write()
 
 
-def test_a_stall_leaves_no_long_line_behind_it(jobs, monkeypatch, requests):
+def test_a_stall_leaves_no_long_wait_behind_it(jobs, monkeypatch, requests):
     Locked(key="dies").dispatch()
     fuse = Fuse(jobs, monkeypatch, nth=1, after=True)
     with pytest.raises(Killed):

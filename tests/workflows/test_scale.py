@@ -9,12 +9,14 @@ import time
 import weakref
 from contextlib import suppress
 
+import pytest
+
 from benchmarks import store_requests
-from sqsjobs import Job, batch, configure, connections, failed, testing
+from sqsjobs import Job, batch, configure, connections, failed, stores, testing
 from sqsjobs.testing.fakes import deliver
 from tests.support.site import ROOT
 from tests.workflows.app import Report, Spawn, Work
-from tests.workflows.helpers import Killed, ran, reports
+from tests.workflows.helpers import Killed, at_once, ran, reports
 
 SIZE = 100_000 if os.environ.get("FULL_DRILLS") else 6000
 
@@ -73,20 +75,54 @@ def test_a_large_batch_is_exact_in_linear_time(caplog):
     assert large < 2 * small
 
 
-def test_no_record_is_hot_and_the_pages_are_seldom_all_read(jobs, requests):
+def test_no_record_is_hot_and_the_shards_are_seldom_all_read(jobs, requests):
     batch(Row(line=0) for _ in range(5000)).dispatch()
     jobs.drain()
     writes = {key: count for key, count in requests.items() if isinstance(key, tuple)}
     assert max(writes.values()) < 50
-    assert len({folder for folder, _ in writes}) > 16
+    assert len({partition for partition, _ in writes}) > 16
     assert requests["scan"] < 16 * 25
 
 
-def test_a_batch_whose_members_each_add_the_next_is_not_read_whole_each_time(jobs, requests):
-    found = batch([Spawn(width=1, depth=200)]).dispatch()
-    jobs.drain()
-    assert (found.done, found.finished) == (201, True)
-    assert requests["scan"] < 16 * 4
+@pytest.mark.parametrize("size", [100, 200, 400])
+def test_a_batch_whose_instant_members_each_add_the_next_takes_linear_reads(
+    jobs, monkeypatch, size
+):
+    store, connection = stores.stand_in, jobs.connection
+    get, scan, send = store.get, store.scan, connection.send
+    reads = []  # One item for each request, and for each record that a scan returns.
+    chance = random.Random(size)
+
+    def counted_get(key):
+        reads.append(key)
+        return get(key)
+
+    def counted_scan(partition):
+        records = list(scan(partition))
+        reads.extend([partition, *records])
+        return records
+
+    def slow_send(*arguments):
+        """The new member may start, and even end, before the one that added it goes on."""
+        refusals = send(*arguments)
+        time.sleep(chance.uniform(0, 0.004))
+        return refusals
+
+    def work():
+        give_up_at = time.monotonic() + 60
+        while not ran("report") and time.monotonic() < give_up_at:
+            for message in connection.receive("default", limit=1, wait=0, lease=3600):
+                deliver(message, connection)
+            time.sleep(0.001)
+
+    found = batch([Spawn(width=1, depth=size - 1)], then=Report(key="then")).dispatch()
+    monkeypatch.setattr(store, "get", counted_get)
+    monkeypatch.setattr(store, "scan", counted_scan)
+    monkeypatch.setattr(connection, "send", slow_send)
+    at_once(4, work)
+    print(f"{size} members, {len(reads)} reads")
+    assert len(reads) < 25 * size
+    assert (found.done, found.finished) == (size, True)
 
 
 def test_a_loader_holds_only_a_window_of_jobs():

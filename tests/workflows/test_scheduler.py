@@ -62,6 +62,20 @@ def test_the_next_time_is_never_in_the_past(jobs):
     assert entry.next_at.isoformat() == "2031-10-27T02:30:00+01:00"
 
 
+def test_one_poll_with_a_fast_clock_does_not_silence_the_schedule(jobs, caplog):
+    go_to("2031-01-01T00:00:05Z")
+    schedule(Work(), "@hourly")
+    running = scheduler.Scheduler()
+    running.poll()
+    go_to("2031-01-02T00:30:05Z")
+    running.poll()
+    go_to("2031-01-01T00:01:05Z")
+    running.poll()
+    assert len(jobs.dispatches) == 2  # Midnight's tick, and the one that was sent a day early.
+    assert "by a clock that is at least" in caplog.text
+    assert run(125) == ["01 01:00+0000", "01 02:00+0000"]
+
+
 def test_a_new_entry_does_not_reach_back(jobs):
     go_to("2031-01-01T03:01:30Z")
     schedule(Work(), "0 3 * * *")

@@ -3,13 +3,17 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
+from click.testing import CliRunner
 
 from sqsjobs import DispatchError, configure, dispatch_many, failed, stores
+from sqsjobs.cli.queues import clear
 from sqsjobs.connections.base import SendEntry
 from sqsjobs.errors import ConfigurationError, DefinitionError, ServiceError, StoreMissing
 from sqsjobs.middleware import Skip
+from sqsjobs.stores import keys
 from tests.support.site import ROOT
 from tests.workflows.app import Last, Once
 from tests.workflows.helpers import Fuse, Killed, at_once, mend, ran
@@ -101,21 +105,69 @@ def test_a_payload_that_cannot_be_read_frees_it(jobs):
     assert (len(jobs.failures), status(Once())) == (1, "queued")
 
 
-def test_the_lock_of_a_producer_that_died_before_its_send_soon_expires(jobs, monkeypatch):
+def die_before_sending(jobs, monkeypatch, job):
+    """Leave the job's lock unsent, with a third of a second left before it expires."""
     fuse = Fuse(jobs, monkeypatch, nth=2, after=False)
     with pytest.raises(Killed):
-        Once().dispatch()
+        job.dispatch()
     fuse.dead = False
-    assert status(Once()) == "duplicate"
-    jobs.advance(30)
-    assert status(Once()) == "queued"
+    jobs.advance(keys.UNIQUE_UNSENT_TTL - 0.3)
+
+
+def test_a_producer_that_died_before_its_send_makes_no_duplicate(jobs, monkeypatch):
+    die_before_sending(jobs, monkeypatch, Once())
+    assert [status(Once()), status(Once())] == ["queued", "duplicate"]
+    jobs.drain()
+    assert ran() == ["work"]
+
+
+def test_waiting_for_a_dead_producers_lock_keeps_fifo_order(jobs, monkeypatch):
+    die_before_sending(jobs, monkeypatch, Once(key="b"))
+    counts = dispatch_many((Once(key=key) for key in "abcbcd"), queue="orders.fifo")
+    jobs.drain()
+    assert (counts.queued, counts.duplicate, ran()) == (4, 2, list("abcd"))
+
+
+def test_bulk_producers_that_want_each_others_locks_queue_each_job_once(jobs, monkeypatch):
+    commit = stores.stand_in.commit
+
+    def slow_commit(*arguments):
+        time.sleep(0.002)
+        return commit(*arguments)
+
+    monkeypatch.setattr(stores.stand_in, "commit", slow_commit)
+    unique_jobs = [Once(key=str(number)) for number in range(200)]
+    orders = [unique_jobs, unique_jobs[::-1]]
+    at_once(2, lambda: dispatch_many(orders.pop()))
+    assert len(jobs.dispatched()) == 200
+
+
+def test_a_job_that_ends_before_its_lock_is_confirmed_leaves_none(jobs, monkeypatch):
+    send = jobs.connection.send
+
+    def send_and_run(*arguments):
+        refusals = send(*arguments)
+        jobs.drain()
+        return refusals
+
+    monkeypatch.setattr(jobs.connection, "send", send_and_run)
+    assert [status(Once()), status(Once())] == ["queued", "queued"]
+
+
+def test_clearing_a_queue_frees_the_locks_of_its_jobs_alone(jobs):
+    Once(key="cleared").dispatch(queue="mail")
+    Once(key="kept").dispatch()
+    result = CliRunner().invoke(clear, ["mail", "--yes"], catch_exceptions=False)
+    assert result.exit_code == 0
+    statuses = [status(Once(key=key)) for key in ("cleared", "cleared", "kept")]
+    assert statuses == ["queued", "duplicate", "duplicate"]
 
 
 def test_equal_payloads_have_one_key_in_every_process():
     code = """if True:
         import os
         from sqsjobs import Job
-        from sqsjobs.workflows.identity import unique_key
+        from sqsjobs.core.ids import unique_key
         class Tag(Job):
             names: list[set[str]]
             sizes: dict[str, int]

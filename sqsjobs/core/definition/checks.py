@@ -126,3 +126,12 @@ def _nearest_option(attribute: str) -> str | None:
 
     near = get_close_matches(attribute.lower(), Options._fields, n=1, cutoff=0.65)
     return _FOREIGN_NAMES.get(attribute) or next(iter(near), None)
+
+
+def advice_for_non_job(given: object) -> str:
+    """Return a sentence for an error about something that was given in place of a job."""
+    if isinstance(given, type):
+        return f"Give an instance, as in {given.__name__}(...), and not the class."
+    if callable(given):
+        return "A function cannot be queued: put it in a job's handle()."
+    return f"This is a {type(given).__name__}."

@@ -8,13 +8,15 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Self, TypeVar
 
-from sqsjobs.connections.base import MAX_BYTES
+from sqsjobs.connections.base import MAX_BYTES, is_fifo
 from sqsjobs.connections.batch_calls import PARALLEL_CALLS
 from sqsjobs.connections.sender import MessageSender, OutgoingMessage
 from sqsjobs.core.dispatch import send
 from sqsjobs.core.dispatch.prepared import PreparedJob, Status
+from sqsjobs.core.extensions import AskAgain
 from sqsjobs.errors import SqsJobsError, Unavailable
 
 Item = TypeVar("Item")
@@ -84,36 +86,50 @@ class BulkSender:
     def send_window(self, jobs: Sequence[PreparedJob]) -> list[Result]:
         """Send the jobs and return each result. The caller must `announce` them afterwards."""
         results: dict[PreparedJob, Result] = {}
+        for _ in send.ask_again_rounds():
+            results |= self._send_round([prepared for prepared in jobs if prepared not in results])
+            if all(prepared in results for prepared in jobs):
+                break
+        return [results[prepared] for prepared in jobs]
+
+    def _send_round(self, jobs: Sequence[PreparedJob]) -> dict[PreparedJob, Result]:
+        """Send the jobs. Those that must wait because of an `AskAgain` get no result."""
+        results: dict[PreparedJob, Result] = {}
         # Each job that was dropped, and the one in this window that it repeats.
         repeats: dict[PreparedJob, PreparedJob] = {}
 
         def ask_extensions(same_key: list[PreparedJob]) -> None:
             earlier = None
-            for prepared in same_key:
-                results[prepared] = self._before_send(prepared, earlier)
-                if results[prepared] == "queued":
-                    earlier = prepared
-                elif results[prepared] == "duplicate" and earlier:
-                    repeats[prepared] = earlier
+            with suppress(AskAgain):
+                for prepared in same_key:
+                    results[prepared] = self._before_send(prepared, earlier)
+                    if results[prepared] == "queued":
+                        earlier = prepared
+                    elif results[prepared] == "duplicate" and earlier:
+                        repeats[prepared] = earlier
 
         def tell_extensions(same_key: list[PreparedJob]) -> None:
             for prepared in same_key:
-                send.after_send(prepared, queued=results[prepared] == "queued")
+                send.after_send(prepared, queued=results.get(prepared) == "queued")
 
         self._by_contention_key(ask_extensions, jobs)
-        agreed = [prepared for prepared in jobs if results[prepared] == "queued"]
+        agreed = [prepared for prepared in jobs if results.get(prepared) == "queued"]
+        _hold_back_fifo_groups(jobs, results)
 
         # A job that already has an error goes along, so that it blocks the rest of its FIFO group.
-        not_dropped = [prepared for prepared in jobs if results[prepared] != "duplicate"]
+        answered = [prepared for prepared in jobs if prepared in results]
+        not_dropped = [prepared for prepared in answered if results[prepared] != "duplicate"]
         messages = [_message(prepared, results[prepared]) for prepared in not_dropped]
         for index, error in self._message_sender.send(messages).items():
             results[not_dropped[index]] = error
 
         self._by_contention_key(tell_extensions, agreed)
         for prepared, earlier in repeats.items():
-            if results[earlier] != "queued":  # It is no duplicate of a job that does not exist.
+            if earlier not in results:
+                results.pop(prepared, None)
+            elif results[earlier] != "queued":  # It is no duplicate of a job that does not exist.
                 results[prepared] = results[earlier]
-        return [results[prepared] for prepared in jobs]
+        return results
 
     def _before_send(self, prepared: PreparedJob, earlier: PreparedJob | None) -> Result:
         """Return "queued" for a job that may be sent."""
@@ -146,6 +162,17 @@ def announce(jobs: Sequence[PreparedJob], results: Sequence[Result]) -> None:
     for prepared, result in zip(jobs, results, strict=True):
         if result == "queued":
             send.announce_queued(prepared)
+
+
+def _hold_back_fifo_groups(jobs: Sequence[PreparedJob], results: dict[PreparedJob, Result]) -> None:
+    """Remove the result of each job that would overtake one of its FIFO group which has none."""
+    waiting_groups: set[tuple[str, str | None]] = set()
+    for prepared in jobs:
+        group = (prepared.queue, prepared.envelope.group)
+        if group in waiting_groups:
+            results.pop(prepared, None)
+        elif prepared not in results and is_fifo(prepared.queue):
+            waiting_groups.add(group)
 
 
 def _contention_key(prepared: PreparedJob) -> str | None:

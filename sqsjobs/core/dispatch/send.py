@@ -1,17 +1,19 @@
 """Sending one prepared job, and the steps before and after a send that `bulk.py` shares."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from uuid import uuid4
 
 from sqsjobs import events
-from sqsjobs._util import clock
+from sqsjobs._util import clock, job_timer
+from sqsjobs._util.backoff import backoff_pauses
 from sqsjobs._util.logs import log
 from sqsjobs.connections.base import Connection, SendEntry, is_fifo, short_name
 from sqsjobs.connections.batch_calls import send_one
 from sqsjobs.core import extensions
 from sqsjobs.core.dispatch import transactions
 from sqsjobs.core.dispatch.prepared import PreparedJob, Receipt, Status
-from sqsjobs.core.extensions import Extension
+from sqsjobs.core.extensions import AskAgain, Extension
 from sqsjobs.core.message import packing
 from sqsjobs.core.message.envelope import Envelope
 from sqsjobs.errors import SqsJobsError
@@ -25,8 +27,13 @@ def dispatch(prepared: PreparedJob) -> Receipt:
 
 def send_now(prepared: PreparedJob) -> Status:
     """Send the job, whatever transaction is open, unless an extension drops it."""
-    if not before_send(prepared):
-        return "duplicate"
+    for _ in ask_again_rounds():
+        try:
+            if not before_send(prepared):
+                return "duplicate"
+            break
+        except AskAgain:
+            continue
     queued = False
     try:
         send_envelope(
@@ -37,6 +44,14 @@ def send_now(prepared: PreparedJob) -> Status:
         after_send(prepared, queued)
     announce_queued(prepared)
     return "queued"
+
+
+def ask_again_rounds() -> Iterator[None]:
+    """Yield for each round of asking the extensions, without end, and pause between rounds."""
+    for pause in backoff_pauses(0.01, 0.5):
+        yield
+        with job_timer.paused():
+            time.sleep(pause)
 
 
 def before_send(prepared: PreparedJob, earlier: PreparedJob | None = None) -> bool:

@@ -112,7 +112,8 @@ class MessageState(BaseModel):
         assert Priority.of(envelope).level == 3
     """
 
-    model_config = ConfigDict(extra="allow", defer_build=True)
+    # The validator is built on import, since several jobs may first use it at the same time.
+    model_config = ConfigDict(extra="allow")
 
     uses_key: ClassVar[str]
 
