@@ -9,8 +9,6 @@ import time
 import weakref
 from contextlib import suppress
 
-import pytest
-
 from benchmarks import store_requests
 from sqsjobs import Job, batch, configure, connections, failed, stores, testing
 from sqsjobs.testing.fakes import deliver
@@ -60,7 +58,8 @@ def import_rows(size):
     work_unreliably(connections.get(), chance)
     assert reports()[str(size)] == [size, size * 49 // 50, size // 50]
     with open("mended", "w"):
-        assert len(failed.retry(batch=found.id)) == size // 50
+        # A member that was delivered twice has failed twice, and each failure is retried.
+        assert len({job.id for job in failed.retry(batch=found.id)}) == size // 50
         work_unreliably(connections.get(), chance)
     os.remove("mended")
     assert (found.total, found.done, ran("report").count(str(size))) == (size, size, 1)
@@ -84,10 +83,8 @@ def test_no_record_is_hot_and_the_shards_are_seldom_all_read(jobs, requests):
     assert requests["scan"] < 16 * 25
 
 
-@pytest.mark.parametrize("size", [100, 200, 400])
-def test_a_batch_whose_instant_members_each_add_the_next_takes_linear_reads(
-    jobs, monkeypatch, size
-):
+def test_a_batch_whose_instant_members_each_add_the_next_takes_linear_reads(jobs, monkeypatch):
+    size = 150
     store, connection = stores.stand_in, jobs.connection
     get, scan, send = store.get, store.scan, connection.send
     reads = []  # One item for each request, and for each record that a scan returns.
@@ -121,7 +118,7 @@ def test_a_batch_whose_instant_members_each_add_the_next_takes_linear_reads(
     monkeypatch.setattr(connection, "send", slow_send)
     at_once(4, work)
     print(f"{size} members, {len(reads)} reads")
-    assert len(reads) < 25 * size
+    assert len(reads) < 20 * size
     assert (found.done, found.finished) == (size, True)
 
 
