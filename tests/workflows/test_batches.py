@@ -20,7 +20,7 @@ from sqsjobs import (
 from sqsjobs.errors import ConfigurationError, DefinitionError, ServiceError
 from sqsjobs.middleware import Skip
 from sqsjobs.workflows import BatchNotFound, step
-from sqsjobs.workflows.batches import completion, shards
+from sqsjobs.workflows.batches import completion, record, shards
 from tests.workflows.app import AddsChain, OnMail, Report, Spawn, Work, rows
 from tests.workflows.helpers import at_once, mend, ran, reports
 
@@ -211,6 +211,8 @@ def test_a_member_that_adds_and_ends_while_the_shards_are_read_is_not_missed(job
     places, scan = iter(["15/parent", "3/child"]), stores.stand_in.scan
     monkeypatch.setattr(shards, "choose", lambda *_: next(places))
     found = batch([Parent()]).open()
+    # With a deeper hint, adding the child does not write the record, so only a second read tells.
+    record.update(found.id, lambda stored: stored.replace(hint_depth=9))
     monkeypatch.setattr(stores.stand_in, "scan", scan_slowly)
     monkeypatch.setattr(completion, "finish_if_complete", only_once(completion.finish_if_complete))
     found.seal()

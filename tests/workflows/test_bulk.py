@@ -1,12 +1,16 @@
 """Unique jobs in `dispatch_many`, whose locks are taken side by side."""
 
 import threading
+import time
 
 import pytest
 
 from sqsjobs import DispatchError, dispatch_many, stores
+from sqsjobs.core import ids
 from sqsjobs.errors import StoreUnavailable
+from sqsjobs.stores import keys
 from tests.support.app import Scripted
+from tests.workflows.helpers import at_once
 
 
 class First(Scripted):
@@ -41,3 +45,25 @@ def test_no_job_overtakes_one_whose_lock_could_not_be_taken(site, store, monkeyp
         dispatch_many(jobs, queue="a.fifo")
     assert caught.value.jobs == jobs[1:]
     assert [body["data"]["key"] for body in site.sqs.bodies("a.fifo")] == ["before"]
+
+
+def test_no_job_overtakes_one_that_waits_for_a_dead_producers_lock(site, store):
+    site.provision("a.fifo")
+    jobs = [First(key=f"{site.folder}{name}", padding=name) for name in "abcbcd"]
+    store.put(keys.unique_lock(ids.unique_key(jobs[1])), {"owner": "a dead producer"}, ttl=0.5)
+    assert dispatch_many(jobs, queue="a.fifo") == (4, 0, 2)
+    assert [body["data"]["padding"] for body in site.sqs.bodies("a.fifo")] == list("abcd")
+
+
+def test_producers_that_want_each_others_locks_queue_each_job_once(site, store, monkeypatch):
+    commit = store.commit
+
+    def slow_commit(*arguments):
+        time.sleep(0.002)
+        return commit(*arguments)
+
+    monkeypatch.setattr(store, "commit", slow_commit)
+    jobs = [First(key=f"{site.folder}{number}") for number in range(200)]
+    orders = [jobs, jobs[::-1]]
+    receipts = at_once(2, lambda: dispatch_many(orders.pop()))
+    assert sum(receipt.queued for receipt in receipts) == site.sqs.size() == 200

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-import time
+from itertools import repeat
 
 import pytest
 from click.testing import CliRunner
@@ -106,12 +106,18 @@ def test_a_payload_that_cannot_be_read_frees_it(jobs):
 
 
 def die_before_sending(jobs, monkeypatch, job):
-    """Leave the job's lock unsent, with a third of a second left before it expires."""
+    """Leave the job's lock unsent. It expires as soon as another dispatch has had to wait."""
     fuse = Fuse(jobs, monkeypatch, nth=2, after=False)
     with pytest.raises(Killed):
         job.dispatch()
     fuse.dead = False
-    jobs.advance(keys.UNIQUE_UNSENT_TTL - 0.3)
+
+    def pauses(*limits):
+        yield 0
+        jobs.advance(keys.UNIQUE_UNSENT_TTL)
+        yield from repeat(0)
+
+    monkeypatch.setattr("sqsjobs.core.dispatch.send.backoff_pauses", pauses)
 
 
 def test_a_producer_that_died_before_its_send_makes_no_duplicate(jobs, monkeypatch):
@@ -119,27 +125,6 @@ def test_a_producer_that_died_before_its_send_makes_no_duplicate(jobs, monkeypat
     assert [status(Once()), status(Once())] == ["queued", "duplicate"]
     jobs.drain()
     assert ran() == ["work"]
-
-
-def test_waiting_for_a_dead_producers_lock_keeps_fifo_order(jobs, monkeypatch):
-    die_before_sending(jobs, monkeypatch, Once(key="b"))
-    counts = dispatch_many((Once(key=key) for key in "abcbcd"), queue="orders.fifo")
-    jobs.drain()
-    assert (counts.queued, counts.duplicate, ran()) == (4, 2, list("abcd"))
-
-
-def test_bulk_producers_that_want_each_others_locks_queue_each_job_once(jobs, monkeypatch):
-    commit = stores.stand_in.commit
-
-    def slow_commit(*arguments):
-        time.sleep(0.002)
-        return commit(*arguments)
-
-    monkeypatch.setattr(stores.stand_in, "commit", slow_commit)
-    unique_jobs = [Once(key=str(number)) for number in range(200)]
-    orders = [unique_jobs, unique_jobs[::-1]]
-    at_once(2, lambda: dispatch_many(orders.pop()))
-    assert len(jobs.dispatched()) == 200
 
 
 def test_a_job_that_ends_before_its_lock_is_confirmed_leaves_none(jobs, monkeypatch):
