@@ -80,7 +80,7 @@ def retry(id: str, queues: tuple[str, ...], rate: float | None, as_json: bool) -
     if found.errors:
         error = next(iter(found.errors.values()))
         raise click.ClickException(f"{len(found.errors):,} job(s) were left: {error}")
-    if not found.complete:
+    if found.held_elsewhere:
         raise click.ClickException(PARTIAL)
     if len(found) < status.failed:
         raise click.ClickException(

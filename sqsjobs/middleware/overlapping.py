@@ -23,7 +23,7 @@ from sqsjobs._util.logs import log
 from sqsjobs.core import ids
 from sqsjobs.core.execute.control_flow import Wait
 from sqsjobs.core.execute.delivery import Delivery, current_delivery
-from sqsjobs.core.execute.holds import Hold, Renewal
+from sqsjobs.core.execute.holds import Hold, Renewal, release_later
 from sqsjobs.core.execute.outcomes import Outcome
 from sqsjobs.core.extensions import Extension
 from sqsjobs.core.stored_names import stored_names
@@ -179,7 +179,9 @@ def _release(delivery: Delivery, digest: str) -> None:
     try:
         _update(digest, without_own_hold)
     except SqsJobsError as error:  # The job has run, and this must not change how it ended.
-        log.warning("A lock is held until it expires. %s", error)
+        log.warning("A lock is held until the store answers again. %s", error)
+        release = partial(_update, digest, without_own_hold)
+        release_later(release, give_up_at=Hold.starting_now(delivery).until)
     _forget_lock(delivery, digest)
 
 

@@ -52,6 +52,9 @@ class ChainState(MessageState):
     rest: Json | None = None
     # For a `catch` job, the `retries` of the chain that failed. It runs once for each failure.
     round: int | None = None
+    # A batch sent this job or an earlier step. An outage of the store can make a batch send a job
+    # twice, so such a job waits for the store.
+    after_batch: bool = False
 
 
 class _RemainingSteps(BaseModel):
@@ -61,11 +64,8 @@ class _RemainingSteps(BaseModel):
 class ChainSteps(Extension):
     """Runs each step once, and sends the next step or the `catch` job when it ends."""
 
-    def __init__(self) -> None:
-        self._run_once = RunOnce(round_of=_round_of)
-
     def around_run(self, delivery: Delivery) -> AbstractContextManager[object]:
-        return self._run_once.around_run(delivery)
+        return _run_once(delivery.envelope).around_run(delivery)
 
     def on_outcome(self, delivery: Delivery, outcome: Outcome) -> None:
         chain = ChainState.of(outcome.envelope)
@@ -74,9 +74,10 @@ class ChainSteps(Extension):
                 raise PayloadError("The chain in this job's message cannot be read.")
             if chain.rest:
                 start_next_step(chain, previous=delivery)
-        self._run_once.on_outcome(delivery, outcome)
+        _run_once(delivery.envelope).on_outcome(delivery, outcome)
         if isinstance(outcome, Failed) and chain and chain.catch:
-            send.dispatch(prepare_callback(chain.catch, round=chain.retries))
+            state = ChainState(round=chain.retries, after_batch=chain.after_batch)
+            send.dispatch(prepare_callback(chain.catch, state))
 
     def has_successor(self, envelope: Envelope) -> bool:
         chain = ChainState.of(envelope)
@@ -127,10 +128,10 @@ def attach(prepared: PreparedJob, rest: Sequence[SavedStep], chain: ChainState) 
     prepared.envelope = packing.pack(envelope, prepared.connection, prepared.queue, encrypt=False)
 
 
-def prepare_callback(saved: SavedJob, round: int | None = None) -> PreparedJob:
+def prepare_callback(saved: SavedJob, state: ChainState) -> PreparedJob:
     """Return a callback job that runs once, however often it is sent."""
     prepared = saved.restore()
-    prepared.envelope = ChainState(round=round).put_in(prepared.envelope)
+    prepared.envelope = state.put_in(prepared.envelope)
     return prepared
 
 
@@ -156,9 +157,9 @@ def callbacks_of_batch_step(
     return callbacks
 
 
-def _round_of(envelope: Envelope) -> int:
-    chain = ChainState.of(envelope)
-    return (chain.round or 0) if chain else 0
+def _run_once(envelope: Envelope) -> RunOnce:
+    chain = ChainState.of(envelope) or ChainState()
+    return RunOnce(round=chain.round or 0, waits_for_store=chain.after_batch)
 
 
 def _lets_chain_go_on(outcome: Outcome) -> bool:

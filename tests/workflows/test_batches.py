@@ -17,10 +17,12 @@ from sqsjobs import (
     failed,
     stores,
 )
-from sqsjobs.errors import ConfigurationError, DefinitionError, ServiceError
+from sqsjobs.core.dispatch import send
+from sqsjobs.errors import ConfigurationError, DefinitionError, ServiceError, StoreUnavailable
 from sqsjobs.middleware import Skip
 from sqsjobs.workflows import BatchNotFound, step
 from sqsjobs.workflows.batches import completion, record, shards
+from tests.support import ledger
 from tests.workflows.app import AddsChain, OnMail, Report, Spawn, Work, rows
 from tests.workflows.helpers import at_once, mend, ran, reports
 
@@ -334,3 +336,24 @@ def test_finished_batches_expire_and_their_key_is_free_again(jobs):
     failed.retry(all=True)
     jobs.drain()
     assert (Batch.recent(), ran()) == ([], ["a", "bad", "a", "bad"])  # they outlive their batch
+
+
+def test_a_callback_that_an_outage_of_the_store_has_sent_twice_runs_once(jobs, monkeypatch):
+    def down(*_):
+        raise StoreUnavailable("The store is down.")
+
+    def send_and_lose_the_store(prepared):
+        dispatch(prepared)
+        for call in ("get", "commit"):
+            outage.setattr(stores.stand_in, call, down)
+
+    batch([A], then=Report(key="then")).dispatch()
+    dispatch = send.dispatch
+    with monkeypatch.context() as outage:
+        outage.setattr(send, "dispatch", send_and_lose_the_store)
+        jobs.drain()
+    assert not ledger.read("report")
+    for _ in range(3):
+        jobs.advance(60)
+        jobs.drain()
+    assert ran() == ["a"] and len(ledger.read("report")) == 1

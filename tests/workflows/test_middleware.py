@@ -5,10 +5,14 @@ from contextlib import contextmanager
 import pytest
 
 from sqsjobs import Job, configure, dispatch_many, stores
+from sqsjobs.core import ids
 from sqsjobs.errors import DefinitionError, StoreMissing, StoreUnavailable
 from sqsjobs.middleware import RateLimited, Skip, ThrottlesExceptions, WaitWhile, WithoutOverlapping
+from sqsjobs.middleware.overlapping import OverlapLock
+from sqsjobs.stores import keys
 from sqsjobs.testing.fakes import deliver
 from tests.support import ledger
+from tests.support.standin import until
 from tests.workflows.app import Limited, Work
 from tests.workflows.helpers import Fuse, Killed, at_once, mend, most_within, ran
 
@@ -296,3 +300,19 @@ def test_a_pause_of_any_length_spends_nothing_and_does_not_spin(jobs):
     paused = False
     pass_time(jobs, 920, by=10)
     assert len(ran()) > 1 and not jobs.failures  # `retry_for` began with the first real run
+
+
+def test_a_lock_that_an_outage_kept_is_released_when_the_store_answers_again(jobs, monkeypatch):
+    def down(*_):
+        raise StoreUnavailable("The store is down.")
+
+    def has_holds():
+        lock = OverlapLock.read(stores.stand_in, keys.overlap_lock(ids.derive(None, "")))
+        return bool(lock and lock.holds)
+
+    Locked(shared=True).dispatch()
+    with monkeypatch.context() as outage:
+        outage.setattr(Locked, "meanwhile", lambda: outage.setattr(stores.stand_in, "commit", down))
+        jobs.drain()
+        assert has_holds()
+    until(lambda: not has_holds(), timeout=10)

@@ -2,7 +2,8 @@
 
 A hold must last for as long as any of the run's work may be going on. It is taken for the longest
 time that the runtime should let the run's process live. In case the process lives longer, a thread
-renews the hold until it is released or the process dies.
+renews the hold until it is released or the process dies. If the store is out when the hold is to be
+released, the same thread releases it later.
 
 If the holder's host dies, nothing releases the hold. Other jobs then wait until it expires, but the
 same job's next run takes it over at once.
@@ -89,11 +90,11 @@ class Renewal:
     def __init__(self, hold: Hold, extend: Callable[[float], object]) -> None:
         self._hold = hold
         self._extend = extend
-        _active_renewals().add(self)
+        _periodic_calls().add(self.renew_if_due)
 
     def stop(self) -> None:
         """Renew the hold no more."""
-        _active_renewals().discard(self)
+        _periodic_calls().discard(self.renew_if_due)
 
     def renew_if_due(self) -> None:
         """Extend the hold if it is close to expiring."""
@@ -108,16 +109,30 @@ class Renewal:
             self._hold = self._hold.replace(until=now + MARGIN_S)
 
 
-@once_per_process
-def _active_renewals() -> set[Renewal]:
-    """Return this process's renewals, and start the thread that serves them on first use."""
-    renewals: set[Renewal] = set()
+def release_later(release: Callable[[], object], give_up_at: float) -> None:
+    """Call `release` on another thread until the store lets it through, or the hold has expired."""
 
-    def renew_for_ever() -> None:
+    def attempt() -> None:
+        try:
+            release()
+        except SqsJobsError:
+            if clock.now() < give_up_at:
+                return
+        _periodic_calls().discard(attempt)
+
+    _periodic_calls().add(attempt)
+
+
+@once_per_process
+def _periodic_calls() -> set[Callable[[], None]]:
+    """Return the functions that this process calls every second, on a thread that this starts."""
+    calls: set[Callable[[], None]] = set()
+
+    def call_for_ever() -> None:
         while True:
             time.sleep(CHECK_EVERY_S)
-            for renewal in renewals.copy():
-                renewal.renew_if_due()
+            for call in calls.copy():
+                call()
 
-    threading.Thread(target=renew_for_ever, name="sqsjobs-holds", daemon=True).start()
-    return renewals
+    threading.Thread(target=call_for_ever, name="sqsjobs-holds", daemon=True).start()
+    return calls

@@ -5,7 +5,7 @@ arrives during the run waits, and one that arrives afterwards is skipped. A job 
 is not marked as over, so that it can be retried from the failed jobs.
 
 A chain of plain jobs must work with SQS alone. So if there is no store, or it cannot be reached,
-the job runs without this protection.
+the job runs without this protection. A job that is known to have a store can wait for it instead.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ from sqsjobs.core.execute.delivery import Delivery
 from sqsjobs.core.execute.holds import Hold, Renewal
 from sqsjobs.core.execute.outcomes import Failed, Outcome, Released, Retry, Skipped
 from sqsjobs.core.extensions import Extension
-from sqsjobs.core.message.envelope import Envelope, MessageState
+from sqsjobs.core.message.envelope import MessageState
 from sqsjobs.errors import StoreDenied, StoreError, StoreMissing
 from sqsjobs.stores import keys
 
@@ -41,11 +41,13 @@ class RunOnce(Extension):
     """Applies to a message with `RunOnceState`. Another extension may also call its methods.
 
     Args:
-        round_of: Gives a number for a message. The job id runs once for each such number.
+        round: The job id runs once for each such number.
+        waits_for_store: Whether the job waits through an outage of the store.
     """
 
-    def __init__(self, round_of: Callable[[Envelope], int] = lambda envelope: 0) -> None:
-        self._round_of = round_of
+    def __init__(self, round: int = 0, waits_for_store: bool = False) -> None:
+        self._round = round
+        self._waits_for_store = waits_for_store
 
     @contextmanager
     def around_run(self, delivery: Delivery) -> Iterator[None]:
@@ -91,13 +93,15 @@ class RunOnce(Extension):
             return changed.to_stored() if isinstance(changed, Hold) else changed
 
         envelope = delivery.envelope
-        key = keys.run_once(envelope.id, self._round_of(envelope))
+        key = keys.run_once(envelope.id, self._round)
         try:
             store = stores.get("Running a job once")
             return _parse(store.update(key, change_value, keys.RUN_ONCE_TTL))
         except (StoreMissing, StoreDenied):
             return None
         except StoreError as error:
+            if self._waits_for_store:
+                raise
             log.warning("A second copy of job %s would run too. %s", envelope.id, error)
             return None
 

@@ -140,9 +140,11 @@ def _send_due_callbacks(batch: BatchRecord | None, sender_id: str) -> None:
     callbacks = record.read_callbacks(batch.id)
     for name in names:
         if name == "chain_rest":
-            chains.start_next_step(chains.ChainState.model_validate(callbacks[name]))
+            chain = chains.ChainState.model_validate(callbacks[name])
+            chains.start_next_step(chain.replace(after_batch=True))
         else:
-            prepared = chains.prepare_callback(SavedJob.model_validate(callbacks[name]))
+            saved = SavedJob.model_validate(callbacks[name])
+            prepared = chains.prepare_callback(saved, chains.ChainState(after_batch=True))
             prepared.envelope = BatchState(batch_id=batch.id).put_in(prepared.envelope)
             send.dispatch(prepared)
 
