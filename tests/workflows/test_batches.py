@@ -17,6 +17,7 @@ from sqsjobs import (
     failed,
     stores,
 )
+from sqsjobs.connections.base import SendEntry
 from sqsjobs.core.dispatch import send
 from sqsjobs.errors import ConfigurationError, DefinitionError, ServiceError, StoreUnavailable
 from sqsjobs.middleware import Skip
@@ -357,3 +358,22 @@ def test_a_callback_that_an_outage_of_the_store_has_sent_twice_runs_once(jobs, m
         jobs.advance(60)
         jobs.drain()
     assert ran() == ["a"] and len(ledger.read("report")) == 1
+
+
+def test_a_second_copy_that_mends_a_failure_sends_then_although_its_check_is_cut_short(
+    jobs, monkeypatch
+):
+    def down(*_, **__):
+        raise StoreUnavailable("The store is down.")
+
+    batch([BAD], allow_failures=True, then=Report(key="then")).dispatch()
+    [message] = jobs.connection.receive("default", limit=1, wait=0, lease=0)
+    jobs.drain(raise_failures=False)
+    mend()
+    jobs.connection.send("default", [SendEntry(message.body)])
+    with monkeypatch.context() as outage:
+        outage.setattr(completion, "finish_if_complete", down)
+        jobs.drain()
+    jobs.advance(60)
+    jobs.drain()
+    assert [note.counts for note in ledger.read("report")] == [[1, 1, 0]]

@@ -236,7 +236,7 @@ class Batch:
         completion.seal(self.id)
 
     def cancel(self) -> None:
-        """Skip the members that have not started. A finished batch is left as it is."""
+        """Seal the batch, and skip the members that have not started, unless it has finished."""
         completion.cancel(self.id)
 
     def __enter__(self) -> Self:

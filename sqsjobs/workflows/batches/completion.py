@@ -8,8 +8,10 @@ That happens about log(shards) times in a batch's life. The hint only saves read
 never make a batch finish early or late.
 
 A callback is first marked as due in the record, in the same write that records the failure or the
-finish. It is then sent, and the mark is removed. If the sender dies in between, its own message is
-delivered again and it sends the callback then. A callback that is sent twice still runs once.
+finish. It is then sent, and the mark is removed. If a member dies in between, its message comes
+again and it sends the callback then. If a loader or a command dies there, the next check of this
+batch sends it, and nothing schedules such a check. A callback that is sent twice still runs once:
+it has a fixed id and is sent as a chain of one step, which `core/execute/run_once.py` protects.
 """
 
 import random
@@ -20,28 +22,28 @@ from sqsjobs.core.dispatch import send
 from sqsjobs.stores import keys
 from sqsjobs.workflows import chains
 from sqsjobs.workflows.batches import record, shards
-from sqsjobs.workflows.batches.message_state import BatchState
+from sqsjobs.workflows.batches.message_state import BatchReference
 from sqsjobs.workflows.batches.record import BatchRecord
-from sqsjobs.workflows.batches.shards import PENDING, Counts, State
+from sqsjobs.workflows.batches.shards import PENDING, Counts, MemberState
 from sqsjobs.workflows.saved_jobs import SavedJob
 
-CALLBACK_OVERDUE_S = 60  # After this long, anyone sends a callback that its sender has not sent.
-NOT_A_JOB = "-"  # The sender id of a loader or a command. A member's is its job id.
+CALLBACK_OVERDUE_S = 60  # After this long, any check sends a callback that is still marked as due.
+NON_MEMBER_ID = "-"  # The sender id of a loader or a command. A member's is its job id.
 
 
 def seal(batch_id: str) -> None:
     """Record that the batch is fully loaded, and finish it if its members have all ended."""
     record.update(batch_id, lambda batch: batch.replace(sealed=True))
-    finish_if_complete(batch_id, NOT_A_JOB)
+    finish_if_complete(batch_id, NON_MEMBER_ID)
 
 
 def cancel(batch_id: str) -> None:
-    """Have the members that have not started skipped, unless the batch has finished."""
+    """Seal the batch, and have its waiting members skipped, unless it has finished."""
 
     def cancelled(batch: BatchRecord) -> BatchRecord:
         if batch.finished_at:
             return batch
-        return batch.replace(cancelled_at=clock.now(), can_never_succeed=True)
+        return batch.replace(cancelled_at=clock.now(), then_is_blocked=True)
 
     record.update(batch_id, cancelled)
     seal(batch_id)
@@ -62,16 +64,18 @@ def finish_if_complete(batch_id: str, sender_id: str, *, recount: bool = False) 
         recount: Check even a batch that has finished, because a member's state may have changed
             since then. That happens when a failed member is retried.
     """
-    batch = record.update(batch_id, partial(_checked, sender_id=sender_id, recount=recount))
+    batch = record.update(
+        batch_id, partial(_after_completion_check, sender_id=sender_id, recount=recount)
+    )
     _send_due_callbacks(batch, sender_id)
 
 
-def _checked(batch: BatchRecord, sender_id: str, recount: bool) -> BatchRecord:
+def _after_completion_check(batch: BatchRecord, sender_id: str, recount: bool) -> BatchRecord:
     if not batch.sealed or (batch.finished_at and not recount):
         return batch
     batch = batch.replace(final_counts=None)
     # All that a finished batch still waits for is that its failed members succeed, for `then`.
-    awaited = PENDING | {State.FAILED} if batch.finished_at else PENDING
+    awaited = PENDING | {MemberState.FAILED} if batch.finished_at else PENDING
     if _hinted_shard_has_any(batch, awaited):
         return batch
 
@@ -83,14 +87,15 @@ def _checked(batch: BatchRecord, sender_id: str, recount: bool) -> BatchRecord:
             break
         waiting = [name for name, each in this_read.items() if shards.has_any(each.value, awaited)]
         if waiting:
+            # With a depth of 0, the next member that adds a job moves the hint to that job.
             return batch.replace(pending_shard_hint=random.choice(waiting), hint_depth=0)
         previous_read = this_read
     # A member sets `uses_all_partitions` before it adds jobs to another partition. So if these
     # reads missed a partition, the record has changed, and the write of this result is refused.
-    return _finished(batch, shards.count(this_read.values()), sender_id)
+    return _with_finish_recorded(batch, shards.count(this_read.values()), sender_id)
 
 
-def _hinted_shard_has_any(batch: BatchRecord, states: frozenset[State]) -> bool:
+def _hinted_shard_has_any(batch: BatchRecord, states: frozenset[MemberState]) -> bool:
     hint = batch.pending_shard_hint
     while hint:
         if shards.has_any(shards.read(batch.id, hint), states):
@@ -110,15 +115,16 @@ def _with_failure(batch: BatchRecord, sender_id: str) -> BatchRecord:
     return batch.with_callback_due("catch", sender_id)
 
 
-def _finished(batch: BatchRecord, counts: Counts, sender_id: str) -> BatchRecord:
+def _with_finish_recorded(batch: BatchRecord, counts: Counts, sender_id: str) -> BatchRecord:
     now = clock.now()
-    has_succeeded = counts.done == counts.total and not batch.can_never_succeed
+    has_succeeded = counts.done == counts.total and not batch.then_is_blocked
     if counts.failed:  # The member that failed may not have called `on_member_failed` yet.
         batch = _with_failure(batch, sender_id)
     else:
         batch = batch.replace(expires_at=min(batch.expires_at, now + keys.FINISHED_BATCH_TTL))
     if has_succeeded:
         batch = batch.with_callback_due("then", sender_id)
+    # A chain goes on after failures that were allowed, or once retries have mended them all.
     if has_succeeded or not batch.cancelled_at:
         batch = batch.with_callback_due("chain_rest", sender_id)
     batch = batch.with_callback_due("always", sender_id)
@@ -145,7 +151,7 @@ def _send_due_callbacks(batch: BatchRecord | None, sender_id: str) -> None:
         else:
             saved = SavedJob.model_validate(callbacks[name])
             prepared = chains.prepare_callback(saved, chains.ChainState(after_batch=True))
-            prepared.envelope = BatchState(batch_id=batch.id).put_in(prepared.envelope)
+            prepared.envelope = BatchReference(batch_id=batch.id).put_in(prepared.envelope)
             send.dispatch(prepared)
 
     def without_sent_callbacks(latest: BatchRecord) -> BatchRecord:

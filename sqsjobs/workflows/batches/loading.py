@@ -1,7 +1,9 @@
 """Adding members to a batch, a window of up to a thousand at a time.
 
-A job is sent first, and entered in its shard afterwards. One that ends sooner enters itself. So
-whenever the code that adds jobs dies, the batch does not wait for a job that was never sent.
+A job is sent first, and recorded in its shard afterwards. One that ends sooner records itself. So
+whenever the code that adds jobs dies, the batch does not wait for a job that was never sent. The
+exception is a job that a loader adds in a transaction. It is recorded at once as deferred, since
+the loader may seal the batch before the commit.
 
 That code may run again: a loader is restarted, or a member is retried. Each job therefore gets an
 id and a shard that come out the same the second time, and a job that its shard already lists is not
@@ -23,9 +25,9 @@ from sqsjobs.core.dispatch.prepared import PreparedJob, Routing
 from sqsjobs.errors import ConfigurationError, DispatchError
 from sqsjobs.stores import keys
 from sqsjobs.workflows.batches import completion, record, shards
-from sqsjobs.workflows.batches.message_state import MemberState
+from sqsjobs.workflows.batches.message_state import Membership
 from sqsjobs.workflows.batches.record import BatchRecord, Callbacks
-from sqsjobs.workflows.batches.shards import PENDING, State
+from sqsjobs.workflows.batches.shards import PENDING, MemberState
 from sqsjobs.workflows.saved_jobs import SavedBatch
 from sqsjobs.workflows.steps import MemberPlan
 
@@ -54,11 +56,11 @@ class Adder:
     Args:
         id: The same each time that this code runs. The default is a random one.
         may_run_again: Whether the same code may come to add the same jobs a second time.
-        member: The adder's own state, if it is a member of the batch.
+        member: The adder's own membership, if it is a member of the batch.
     """
 
     def __init__(
-        self, id: str = "", may_run_again: bool = False, member: MemberState | None = None
+        self, id: str = "", may_run_again: bool = False, member: Membership | None = None
     ) -> None:
         self.member = member
         self._run_id = str(uuid4())
@@ -83,7 +85,7 @@ class Adder:
         return NewMember(plan.prepare(job_id, routing), shard, has_key=True)
 
 
-def add_members(batch_id: str, added_by: MemberState | None, members: Iterable[NewMember]) -> None:
+def add_members(batch_id: str, added_by: Membership | None, members: Iterable[NewMember]) -> None:
     """Send the jobs that the batch does not have yet. Stop early if it has been cancelled."""
     with ThreadPoolExecutor(STORE_THREADS, "sqsjobs-batch") as pool:
         for window in bulk_sender.windows(members, lambda member: member.prepared):
@@ -110,7 +112,7 @@ def start_saved_batch(saved: SavedBatch, callbacks: Callbacks, session: object) 
 
 class _WindowLoader:
     def __init__(
-        self, batch: BatchRecord, added_by: MemberState | None, pool: ThreadPoolExecutor
+        self, batch: BatchRecord, added_by: Membership | None, pool: ThreadPoolExecutor
     ) -> None:
         self._batch = batch
         self._pool = pool
@@ -118,19 +120,19 @@ class _WindowLoader:
         self._retried_at = added_by.retried_at if added_by else 0
         self._depth = added_by.depth + 1 if added_by else 0
         self._unsent: dict[str, NewMember] = {}  # By job id.
-        self._enters_after_commit = False
+        self._records_after_commit = False
         self._has_tried_to_move_hint = False
 
     def add(self, window: list[NewMember]) -> bool:
-        """Send and enter the new jobs. Return False if the batch has been cancelled."""
+        """Send and record the new jobs. Return False if the batch has been cancelled."""
         batch = self._batch
         members = self._in_their_shards(window)
         states = self._current_states(members)
-        to_send = [each for each in members if states[each.job_id] in (None, State.DEFERRED)]
+        to_send = [each for each in members if states[each.job_id] in (None, MemberState.DEFERRED)]
         if not to_send:
             return True
         if batch.skips_member(self._retried_at):
-            record.update(batch.id, lambda latest: latest.replace(can_never_succeed=True))
+            record.update(batch.id, lambda latest: latest.replace(then_is_blocked=True))
             return False
         if batch.sealed and not self._is_added_by_member and None in states.values():
             raise ConfigurationError(
@@ -179,15 +181,15 @@ class _WindowLoader:
             raise
         finally:
             sent = [member for member in members if member.job_id not in self._unsent]
-            self._enter(sent, State.QUEUED)
+            self._record(sent, MemberState.QUEUED)
 
         # The jobs that are still unsent wait for a transaction to commit.
         if self._is_added_by_member:
             # A member commits before it ends, and until then it keeps the batch from finishing.
-            # So its jobs are entered only after the commit, and a rollback leaves no trace.
-            self._enters_after_commit = True
+            # So its jobs are recorded only after the commit, and a rollback leaves no trace.
+            self._records_after_commit = True
         else:
-            self._enter(self._unsent.values(), State.DEFERRED)
+            self._record(self._unsent.values(), MemberState.DEFERRED)
 
     def _join_batch(self, member: NewMember) -> None:
         prepared = member.prepared
@@ -195,7 +197,7 @@ class _WindowLoader:
             raise ConfigurationError(
                 f"{prepared.envelope.job} is delayed past the 60 days that a batch may last."
             )
-        state = MemberState(
+        state = Membership(
             batch_id=self._batch.id,
             shard_expires_at=self._batch.created_at + keys.BATCH_TTL,
             shard=member.shard,
@@ -209,20 +211,20 @@ class _WindowLoader:
 
     def _on_queued(self, member: NewMember) -> None:
         del self._unsent[member.job_id]
-        if self._enters_after_commit:
-            self._enter_in_shard(member.shard, {member.member_id: State.QUEUED})
+        if self._records_after_commit:
+            self._record_in_shard(member.shard, {member.member_id: MemberState.QUEUED})
 
     def _on_left_in_outbox(self, member: NewMember) -> None:
-        if self._enters_after_commit:  # The batch must not finish before this job has been sent.
-            self._enter_in_shard(member.shard, {member.member_id: State.DEFERRED})
+        if self._records_after_commit:  # The batch must not finish before this job has been sent.
+            self._record_in_shard(member.shard, {member.member_id: MemberState.DEFERRED})
 
-    def _enter(self, members: Iterable[NewMember], state: State) -> None:
+    def _record(self, members: Iterable[NewMember], state: MemberState) -> None:
         by_shard: defaultdict[str, dict[str, int]] = defaultdict(dict)
         for member in members:
             by_shard[member.shard][member.member_id] = state
-        list(self._pool.map(self._enter_in_shard, by_shard.keys(), by_shard.values()))
+        list(self._pool.map(self._record_in_shard, by_shard.keys(), by_shard.values()))
 
-    def _enter_in_shard(self, shard_name: str, states: dict[str, int]) -> None:
+    def _record_in_shard(self, shard_name: str, states: dict[str, int]) -> None:
         marked = shards.mark(self._batch.id, shard_name, states, self._batch.expires_at)
         if shards.has_any(marked.after, PENDING):
             self._move_hint_to(shard_name)

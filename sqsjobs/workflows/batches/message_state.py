@@ -4,7 +4,7 @@ from sqsjobs.core.message.envelope import MessageState
 from sqsjobs.core.stored_names import stored_names
 
 
-class BatchState(MessageState):
+class BatchReference(MessageState):
     """Names a batch. A callback job has only this: it can read the batch, but is not a member."""
 
     uses_key = "batch"
@@ -15,7 +15,7 @@ class BatchState(MessageState):
     batch_id: str
 
 
-class MemberState(BatchState):
+class Membership(BatchReference):
     """Also says where in the batch's shards the job is counted."""
 
     shard_expires_at: float

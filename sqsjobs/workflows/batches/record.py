@@ -43,10 +43,10 @@ class BatchRecord(StoredModel):
     """A batch as a whole. It has the fields of `BatchSettings`, and its progress."""
 
     model_config = stored_names(
-        callbacks_not_due="callbacks",
+        callbacks_never_yet_due="callbacks",
         callbacks_due="owed",
         uses_all_partitions="wide",
-        can_never_succeed="given_up",
+        then_is_blocked="given_up",
         final_counts="counts",
         pending_shard_hint="witness",
     )
@@ -59,12 +59,12 @@ class BatchRecord(StoredModel):
     created_at: float
     expires_at: float
     # A callback's name moves from the first of these to the second, and leaves that once sent.
-    callbacks_not_due: list[str]
+    callbacks_never_yet_due: list[str]
     callbacks_due: dict[str, DueCallback] = Field(default_factory=dict)
     sealed: bool = False
     uses_all_partitions: bool = False
     cancelled_at: float = 0
-    can_never_succeed: bool = False  # It was cancelled by hand, or before it was fully loaded.
+    then_is_blocked: bool = False  # It was cancelled by hand, or before it was fully loaded.
     finished_at: float = 0
     final_counts: Counts | None = None  # These are dropped if a member's state changes later.
     pending_shard_hint: str = ""  # A shard that lately had a pending member. See `completion.py`.
@@ -72,10 +72,12 @@ class BatchRecord(StoredModel):
 
     def with_callback_due(self, name: str, sender_id: str) -> Self:
         """Return the record with that callback due, if it has one that was never due before."""
-        if name not in self.callbacks_not_due:
+        if name not in self.callbacks_never_yet_due:
             return self
         return self.replace(
-            callbacks_not_due=[other for other in self.callbacks_not_due if other != name],
+            callbacks_never_yet_due=[
+                other for other in self.callbacks_never_yet_due if other != name
+            ],
             callbacks_due=self.callbacks_due | {name: DueCallback(sender_id, clock.now())},
         )
 
@@ -114,7 +116,7 @@ def create(batch_id: str, settings: BatchSettings, callbacks: Callbacks) -> None
         **settings.model_dump(),
         created_at=now,
         expires_at=now + keys.BATCH_TTL,
-        callbacks_not_due=list(stored_callbacks),
+        callbacks_never_yet_due=list(stored_callbacks),
     )
     for _ in contended():
         current = batch if _write(batch, expect=None) else read(batch_id)

@@ -26,7 +26,7 @@ SMALL_BATCH = 256  # The loader's first members share one partition, which one r
 LOADER_ID = "loader"  # The adder id of the code that creates a batch.
 
 
-class State(IntEnum):
+class MemberState(IntEnum):
     """How far a member has come. These numbers are stored."""
 
     DEFERRED = 0  # It is sent if a transaction commits.
@@ -36,10 +36,10 @@ class State(IntEnum):
     DONE = 4
 
 
-PENDING = frozenset({State.DEFERRED, State.QUEUED})
+PENDING = frozenset({MemberState.DEFERRED, MemberState.QUEUED})
 
 Shard = dict[str, int]
-"""The `State` of each member in a shard, by member id."""
+"""The `MemberState` of each member in a shard, by member id."""
 
 
 class Counts(NamedTuple):
@@ -115,7 +115,7 @@ def mark(batch_id: str, shard_name: str, states: Mapping[str, int], expires_at: 
     return Marked(before, after)
 
 
-def has_any(shard: Shard, states: frozenset[State]) -> bool:
+def has_any(shard: Shard, states: frozenset[MemberState]) -> bool:
     """Whether a member of the shard is in one of these states."""
     return not states.isdisjoint(shard.values())
 
@@ -123,7 +123,12 @@ def has_any(shard: Shard, states: frozenset[State]) -> bool:
 def count(records: Iterable[Record]) -> Counts:
     """Count the members in these shards' records."""
     found = Counter(state for record in records for state in record.value.values())
-    return Counts(found.total(), found[State.DONE], found[State.FAILED], found[State.SKIPPED])
+    return Counts(
+        found.total(),
+        found[MemberState.DONE],
+        found[MemberState.FAILED],
+        found[MemberState.SKIPPED],
+    )
 
 
 def _key(batch_id: str, shard_name: str) -> keys.Key:
