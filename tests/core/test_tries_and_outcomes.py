@@ -9,7 +9,13 @@ from sqsjobs import Job, events, on, testing
 from sqsjobs._util import clock
 from sqsjobs.aws_lambda import handler
 from sqsjobs.core.definition import registry
-from sqsjobs.errors import ManuallyFailed, TooManyReleases, Unavailable, UnknownJob
+from sqsjobs.errors import (
+    ManuallyFailed,
+    StoreUnavailable,
+    TooManyReleases,
+    Unavailable,
+    UnknownJob,
+)
 from sqsjobs.failed import find, retry
 
 runs, failed_calls = [], []
@@ -307,3 +313,19 @@ def test_sync_runs_a_copy_once_through_middleware_and_raises(jobs):
     ]
     Case.dispatch_sync(steps=["release"])
     assert len(live(jobs, 10)) == 1 and find() == []
+
+
+def test_a_failed_hook_waits_through_an_outage_of_any_length(jobs):
+    outage = [StoreUnavailable("down")] * 6
+
+    class NeedsStore(Case):
+        def failed(self, error):
+            if outage:
+                raise outage.pop()
+            super().failed(error)
+
+    NeedsStore().dispatch()
+    for _ in range(8):
+        jobs.drain(raise_failures=False)
+        jobs.advance(60)
+    assert len(runs) == len(failed_calls) == 1

@@ -191,6 +191,8 @@ class _FollowUps:
             return
         self._save(self._saved.replace(failed_hook_starts=starts + 1))
         if not run_failed_hook(self._delivery, error):
+            # Only a start that its process did not survive counts, however long an outage lasts.
+            self._save(self._saved.replace(failed_hook_starts=starts))
             raise Unavailable("failed() needs the store or the bucket, which did not answer.")
 
     def postpone(self, error: BaseException) -> Settlement:
