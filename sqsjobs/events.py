@@ -154,7 +154,7 @@ def off(listener: Callable[[Any], object]) -> None:
 
 def has_listeners(event_class: type[Event]) -> bool:
     """Return whether any listener would be called for an event of this class."""
-    return any(issubclass(event_class, kind) for kind, _ in _listeners)
+    return bool(_listeners) and any(issubclass(event_class, kind) for kind, _ in _listeners)
 
 
 def emit(event: Event) -> None:

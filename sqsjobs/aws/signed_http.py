@@ -1,4 +1,4 @@
-"""Calls to SQS from an event loop, signed by botocore and sent by aiohttp.
+"""Calls to SQS from an event loop, sent by aiohttp.
 
 This costs a fraction of the CPU time of a boto3 call in a thread. The endpoint, credentials, proxy
 and trusted certificates all come from the boto3 client, so both ways of calling reach the same
@@ -9,18 +9,16 @@ through boto3, which knows how to read AWS's errors and when to retry.
 import asyncio
 import os
 import ssl
-from hashlib import sha256
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import aiohttp
-from botocore.auth import SigV4Auth
-from botocore.awsrequest import AWSRequest
 from botocore.httpsession import get_cert_path
 from botocore.utils import get_environ_proxies
 from pydantic_core import from_json, to_json
 
 from sqsjobs.aws import clients
+from sqsjobs.aws.signing import signed_headers
 from sqsjobs.errors import Unavailable
 
 REPLY_TIMEOUT_S = 8  # A long poll's own wait is added to this.
@@ -34,12 +32,6 @@ class _Endpoint(NamedTuple):
     credentials: Any
     proxy: str | None
     tls: ssl.SSLContext | bool
-
-
-class _Signer(SigV4Auth):
-    def payload(self, request: Any) -> str:
-        # botocore's version prepares the whole request just to read its body, which is slow.
-        return sha256(request.data).hexdigest()
 
 
 class SignedHttpClient:
@@ -72,7 +64,8 @@ class SignedHttpClient:
             self._endpoints[region] = await asyncio.to_thread(_find_endpoint, region)
         endpoint = self._endpoints[region]
         body = to_json(request)
-        headers = await _signed_headers(endpoint, action, body)
+        credentials = await _current_credentials(endpoint.credentials)
+        headers = signed_headers(endpoint.url, endpoint.region, action, body, credentials)
         timeout = request.get("WaitTimeSeconds", 0) + REPLY_TIMEOUT_S
         try:
             async with self._http.post(
@@ -140,18 +133,6 @@ def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{kind}: {error.strerror}"
     return kind
-
-
-async def _signed_headers(endpoint: _Endpoint, action: str, body: bytes) -> list[tuple[str, str]]:
-    headers = {
-        "Content-Type": "application/x-amz-json-1.0",
-        "Host": urlsplit(endpoint.url).netloc,
-        "X-Amz-Target": f"AmazonSQS.{action}",
-    }
-    request = AWSRequest("POST", endpoint.url, headers, body)
-    credentials = await _current_credentials(endpoint.credentials)
-    _Signer(credentials, "sqs", endpoint.region).add_auth(request)
-    return request.headers.items()
 
 
 async def _current_credentials(credentials: Any) -> Any:

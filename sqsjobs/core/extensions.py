@@ -120,16 +120,19 @@ def register(
         applies_to: Says, from a job's options, whether it applies although the message does not
             name it.
     """
-    _registered.setdefault(name, _Registration(cache(load), applies_to))
+    global _registered
+    if name not in _registered:
+        # The dict is replaced and not changed, since another thread may be going through it.
+        _registered = _registered | {name: _Registration(cache(load), applies_to)}
 
 
 def for_job(options: Options, names: Collection[str] | None) -> dict[str, Extension]:
     """Return the extensions that are named or that apply to such a job, outermost first."""
-    return {
-        name: load()
-        for name, (load, applies_to) in tuple(_registered.items())
-        if (names and name in names) or (applies_to and applies_to(options))
-    }
+    found = {}
+    for name, (load, applies_to) in _registered.items():
+        if (names and name in names) or (applies_to and applies_to(options)):
+            found[name] = load()
+    return found
 
 
 def has_successor(options: Options, envelope: Envelope) -> bool:

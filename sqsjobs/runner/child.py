@@ -109,9 +109,11 @@ class _Child:
 
     def _send(self, frame: frames.ToParent) -> None:
         content = frames.pack([frame])
-        # If the parent is gone, the listening thread ends this process.
-        with self._send_lock, suppress(ConnectionError):
-            self._parent.sendall(content)
+        try:
+            with self._send_lock:
+                self._parent.sendall(content)
+        except ConnectionError:  # The parent is gone, so the listening thread ends this process.
+            return
 
     def _listen(self) -> None:
         try:

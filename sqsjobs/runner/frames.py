@@ -7,7 +7,7 @@ process: a job that is given out again gets a new ticket.
 import marshal
 import socket
 import struct
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args, get_type_hints
 
 from sqsjobs.connections.base import Message
 from sqsjobs.core.execute.runtime_hooks import PreviousRun, Report, RunState
@@ -200,16 +200,28 @@ ToParent = (
 )
 
 # marshal is several times faster than pickle here, but takes only built-in types. So each named
-# tuple crosses as a pair of its class's number and its fields. No field may be a plain tuple.
+# tuple crosses as a pair of its class's number and its fields.
 _NESTED = (Charge, Checkpoint, Message, NextMessage, Report, RunState, Settlement)
 _CLASSES: tuple[Any, ...] = (*get_args(ToChild), *get_args(ToParent), *_NESTED)
 _NUMBERS = {cls: number for number, cls in enumerate(_CLASSES)}
 _LENGTH = struct.Struct("I")
 
 
+def _positions_of_nested_fields(cls: type) -> list[int]:
+    return [
+        position
+        for position, hint in enumerate(get_type_hints(cls).values())
+        if any(option in _NESTED for option in (hint, *get_args(hint)))
+    ]
+
+
+# Each job makes three frames, so it pays to know ahead which of their fields need converting.
+_NESTED_POSITIONS = [_positions_of_nested_fields(cls) for cls in _CLASSES]
+
+
 def pack(frames: list[Any]) -> bytes:
     """Return the bytes to send for these frames."""
-    content = marshal.dumps([_to_plain(frame) for frame in frames])
+    content = marshal.dumps(list(map(_to_plain, frames)))
     return _LENGTH.pack(len(content)) + content
 
 
@@ -243,12 +255,18 @@ class FrameReader:
         return frames
 
 
-def _to_plain(record: tuple[Any, ...]) -> tuple[Any, ...]:
-    fields = [_to_plain(field) if type(field) in _NUMBERS else field for field in record]
-    return _NUMBERS[type(record)], fields
+def _to_plain(record: tuple[Any, ...]) -> tuple[int, list[Any]]:
+    number = _NUMBERS[type(record)]
+    fields = list(record)
+    for position in _NESTED_POSITIONS[number]:
+        if fields[position] is not None:
+            fields[position] = _to_plain(fields[position])
+    return number, fields
 
 
 def _from_plain(plain: tuple[int, list[Any]]) -> Any:
     number, fields = plain
-    fields = [_from_plain(field) if type(field) is tuple else field for field in fields]
+    for position in _NESTED_POSITIONS[number]:
+        if fields[position] is not None:
+            fields[position] = _from_plain(fields[position])
     return tuple.__new__(_CLASSES[number], fields)

@@ -37,6 +37,8 @@ _LOG_LEVELS = {"running": logging.DEBUG, "retry": logging.WARNING, "failed": log
 
 def announce_start(delivery: Delivery) -> None:
     """Say that `handle()` is about to be called."""
+    if not (log.isEnabledFor(logging.DEBUG) or events.has_listeners(events.JobStarted)):
+        return
     envelope = delivery.envelope
     queue = short_name(delivery.message.queue)
     event = events.JobStarted(envelope.id, envelope.job, queue, delivery.attempts)
