@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from functools import lru_cache
-from typing import Any
+from typing import Any, TextIO
 
 from pydantic_core import to_json
 
@@ -43,7 +43,7 @@ def install(terminal: bool) -> None:
     Args:
         terminal: Whether to write coloured text for people. Otherwise each line is JSON.
     """
-    handler = logging.StreamHandler(sys.stdout)
+    handler = logging.StreamHandler(sys.stdout) if terminal else _JsonHandler(sys.stdout)
     handler.setFormatter(TerminalFormat() if terminal else JsonFormat())
     log.handlers = [handler]
     log.propagate = False
@@ -53,14 +53,33 @@ def install(terminal: bool) -> None:
         logging.root.addHandler(handler)
 
 
+class _JsonHandler(logging.StreamHandler[TextIO]):
+    """The handler that `install` makes for JSON lines. Its class tells it from an app's own."""
+
+
+def write_info_directly(fields: dict[str, Any]) -> bool:
+    """Write a job's line at level INFO, if only our JSON handler would get it. Return whether so.
+
+    Taking a record through `logging` costs a third of the CPU time of an empty job.
+    """
+    handler = log.handlers[0] if len(log.handlers) == 1 else None
+    if not isinstance(handler, _JsonHandler) or log.propagate or log.filters or handler.filters:
+        return False
+    line = _json_line_start(time.time(), "info") | fields
+    handler.acquire()
+    try:
+        handler.stream.write(to_json(line, ensure_ascii=True).decode() + "\n")
+        handler.stream.flush()
+    finally:
+        handler.release()
+    return True
+
+
 class JsonFormat(logging.Formatter):
     """Formats a record as one line of JSON."""
 
     def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": f"{_utc_second(int(record.created))}.{int(record.msecs):03}Z",
-            "level": record.levelname.lower(),
-        }
+        line = _json_line_start(record.created, record.levelname.lower())
         fields = getattr(record, "sqsjobs", None)
         if fields:
             line |= fields
@@ -103,6 +122,10 @@ def _job_line(fields: dict[str, Any]) -> str:
         parts.append(f"again in {durations.show(fields['delay_s'])}")
     text = printable("  ".join(parts)).replace("\n", " ")
     return f"\x1b[1;{_COLOURS[outcome]}m{outcome.upper():<8}\x1b[0m {text}"
+
+
+def _json_line_start(moment: float, level: str) -> dict[str, Any]:
+    return {"time": f"{_utc_second(int(moment))}.{int(moment % 1 * 1000):03}Z", "level": level}
 
 
 @lru_cache(maxsize=1)

@@ -54,10 +54,10 @@ class Message(NamedTuple):
     ) -> Message:
         """Build a message from SQS's system attributes, as in a receive or a Lambda event."""
         return cls(
-            queue=queue,
-            id=id,
-            handle=handle,
-            body=body,
+            queue,
+            id,
+            handle,
+            body,
             receives=int(attributes.get("ApproximateReceiveCount", 1)),
             sent_at=int(attributes.get("SentTimestamp", now * 1000)) / 1000,
             received_at=now,

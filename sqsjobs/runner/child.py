@@ -124,11 +124,11 @@ class _Child:
 
     def _on_frame(self, frame: frames.ToChild) -> None:
         match frame:
-            case frames.Run(threads=1):
+            case frames.Run() if frame.threads == 1:
                 self._for_main_thread.put(frame)
-            case frames.Run(threads=threads):
+            case frames.Run():
                 self._for_pool.put(frame)
-                self._grow_pool(threads)
+                self._grow_pool(frame.threads)
             case frames.Recall():
                 self._return_waiting_jobs(self._for_main_thread)
                 self._return_waiting_jobs(self._for_pool)
@@ -191,14 +191,13 @@ class _Child:
             return frames.Unwound(ticket, where)
         finally:
             del self._handles[ticket]
-        self._check_memory()
+        if self._max_memory and not self._starts_no_more_jobs:
+            self._check_memory()
         seconds = time.monotonic() - began
         unusual_settlement = None if settlement is DELETE else settlement
         return frames.Finished(ticket, unusual_settlement, seconds, handle.last_report)
 
     def _check_memory(self) -> None:
-        if not self._max_memory or self._starts_no_more_jobs:
-            return
         import psutil  # This is slow to import, and few workers have a memory limit.
 
         if psutil.Process().memory_info().rss > self._max_memory:

@@ -183,15 +183,18 @@ class JobProcess:
 
     def _on_frame(self, frame: frames.ToParent, now: float) -> None:
         match frame:
-            case frames.Started(ticket, timeout) if ticket in self.jobs:
-                if timeout is None:
-                    self._enter(self.jobs[ticket], Stage.SETTLING, SETTLE_TIMEOUT_S, now)
+            case frames.Started() if frame.ticket in self.jobs:
+                job = self.jobs[frame.ticket]
+                if frame.timeout is None:
+                    self._enter(job, Stage.SETTLING, SETTLE_TIMEOUT_S, now)
                 else:
-                    self._enter(self.jobs[ticket], Stage.RUNNING, timeout, now)
-            case frames.Finished(ticket, settlement, seconds, report) if ticket in self.jobs:
+                    self._enter(job, Stage.RUNNING, frame.timeout, now)
+            case frames.Finished() if frame.ticket in self.jobs:
                 self.finished_a_job_at = now
-                job = self._remove(self.jobs[ticket])
-                self.owner.job_finished(job, settlement or DELETE, seconds, report)
+                job = self._remove(self.jobs[frame.ticket])
+                self.owner.job_finished(
+                    job, frame.settlement or DELETE, frame.seconds, frame.report
+                )
             case frames.Returned(ticket) if ticket in self.jobs:
                 self.owner.job_needs_process(self._remove(self.jobs[ticket]))
             case frames.Ready():

@@ -10,7 +10,6 @@ from functools import cache
 from typing import Any
 
 from sqsjobs import events, settings
-from sqsjobs._util.logs import log
 from sqsjobs.core.execute.delivery import current_delivery
 
 FLUSH_TIMEOUT_S = 2
@@ -70,10 +69,7 @@ def _install_record_factory() -> None:
         delivery = current_delivery.get(None)
         if delivery:
             job_fields = {"job_id": delivery.envelope.id, "job_name": delivery.envelope.job}
-            if record.name == log.name:  # Our own lines have no `extra`, and are the most common.
-                record.__dict__.update(job_fields)
-            else:
-                record.__dict__ = _RecordAttributes(job_fields | record.__dict__)
+            record.__dict__ = _RecordAttributes(job_fields | record.__dict__)
         return record
 
     logging.setLogRecordFactory(create_record)

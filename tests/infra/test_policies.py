@@ -97,6 +97,7 @@ def kinds(granted):
 
 
 def test_each_policy_allows_what_its_role_calls_and_no_more(cloud, bare_site, prefix, monkeypatch):
+    bare_site.sqs.configure(rough=False)  # Lagging counts would put the sweep off.
     # doctor runs in this process, and would judge the jobs of every other test too.
     own = {n: cls for n, cls in registry.jobs().items() if n.startswith(OWN_JOBS)}
     monkeypatch.setattr(registry, "jobs", lambda: own)

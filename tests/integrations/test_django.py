@@ -198,6 +198,7 @@ def test_the_command_gives_jobs_its_import_path_and_leaves_their_environment_alo
 
 
 def test_call_command_captures_output_and_raises_on_failure(site):
+    site.sqs.configure(count_lag_s=0)
     Scripted().dispatch()
     call_command("sqsjobs", "status", "--queue", "default", "--json", stdout=(out := io.StringIO()))
     assert json.loads(out.getvalue())[0]["waiting"] == 1

@@ -149,6 +149,6 @@ def test_a_session_that_a_job_leaves_open_holds_up_neither_its_chain_nor_the_nex
             scoped.add(Show())
 
     chain(Careless(), Scripted(key="next")).dispatch()
-    sqsjobs.aws_lambda.handler(sqsjobs.testing.receive_lambda_event("default"))
+    sqsjobs.aws_lambda.handler(sqsjobs.testing.receive_lambda_event("default", wait=2))
     assert "next" in queued(site.sqs)
     assert plain.new and not scoped.new

@@ -217,6 +217,7 @@ def test_a_record_is_deleted_only_once_its_retry_is_queued(site):
 
 
 def test_a_killed_retry_loses_nothing_and_keeps_to_its_rate(site):
+    site.sqs.configure(count_lag_s=0)
     fill(site, 200)
     began = time.monotonic()
     command = site.start("failed", "retry", "--all", "--rate", 20)
@@ -331,7 +332,7 @@ def test_a_redriven_message_that_would_outgrow_its_queue_is_queued_again(site, a
     site.sqs.send(json.dumps(body, ensure_ascii=False))  # Our encoding triples its size.
     redrive(site)
     again()
-    handler(receive_lambda_event())
+    handler(receive_lambda_event(wait=2))
     assert [run.size for run in site.notes("start")] == [300_000] and not site.sqs.size(
         DEAD_LETTERS
     )

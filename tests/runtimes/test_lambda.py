@@ -121,6 +121,7 @@ def test_an_event_whose_jobs_all_succeed_imports_no_boto3(site):
 
 
 def test_the_tick_sweeps(site):
+    site.sqs.configure(count_lag_s=0)
     Scripted().dispatch()
     for _ in range(11):
         site.sqs.call("ReceiveMessage", "default", VisibilityTimeout=0, WaitTimeSeconds=2)

@@ -165,7 +165,7 @@ def test_what_is_not_asked_for_is_not_imported_written_or_sent(site):
 import sys
 from sqsjobs.aws_lambda import handler
 from sqsjobs.testing import receive_lambda_event
-handler(receive_lambda_event("default"))
+handler(receive_lambda_event("default", wait=2))
 print([name for name in sys.modules if "telemetry" in name or "sentry" in name])
 """
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)

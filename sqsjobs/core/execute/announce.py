@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from sqsjobs import events
-from sqsjobs._util.logs import log
+from sqsjobs._util.logs import log, write_info_directly
 from sqsjobs._util.tracebacks import users_frames
 from sqsjobs.connections.base import short_name
 from sqsjobs.core.execute.delivery import Delivery
@@ -115,7 +115,9 @@ def _log_event(event: events.JobEvent, outcome: str) -> None:
         if event.error is not None:
             fields["error"] = type(event.error).__name__
             exc_info = (type(event.error), event.error, users_frames(event.error))
-    # `log.log` would look up the caller's frame, which is a third of the cost of a line.
+    if level == logging.INFO and write_info_directly(fields):
+        return
+    # `log.log` would look up the caller's frame, which is slow.
     words = (outcome.upper(), event.job, event.id)
     record = log.makeRecord(log.name, level, "sqsjobs", 0, "%s %s %s", words, exc_info)
     record.sqsjobs = fields

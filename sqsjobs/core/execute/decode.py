@@ -64,10 +64,10 @@ def wrap_unreadable(message: Message) -> Envelope:
 
 
 def _needs_newer_release(envelope: Envelope) -> bool:
-    return envelope.v > VERSION or not all(
-        name == SavedOutcome.uses_key or extensions.is_registered(name)
-        for name in envelope.uses or ()
-    )
+    for name in envelope.uses or ():
+        if name != SavedOutcome.uses_key and not extensions.is_registered(name):
+            return True
+    return envelope.v > VERSION
 
 
 def _reason_not_to_run(delivery: Delivery, is_too_new: bool) -> ControlFlow | None:

@@ -51,17 +51,21 @@ _FAILED_HOOK = "failed()"
 
 def finish(delivery: Delivery, outcome: FinalOutcome) -> Settlement:
     """Do the follow-ups of a job that has just ended, and say what becomes of its message."""
+    has_follow_ups = _has_follow_ups_to_protect(delivery, outcome)
     failure = None
     if isinstance(outcome, Failed):
         failure = dead_letters.describe_failure(delivery, outcome.error)
-    if not _has_follow_ups_to_protect(delivery, outcome):
-        # Nothing has to wait for the record, so the completer can send it along with others.
-        with suppress(SqsJobsError):
-            record = failure and dead_letters.failure_record(
-                delivery.message, outcome.envelope, failure, delivery.connection
-            )
-            announce.announce_outcome(delivery, outcome)
-            return Settlement(record) if record else DELETE
+        if not has_follow_ups:
+            # Nothing has to wait for the record, so the completer can send it along with others.
+            with suppress(SqsJobsError):
+                record = dead_letters.failure_record(
+                    delivery.message, outcome.envelope, failure, delivery.connection
+                )
+                announce.announce_outcome(delivery, outcome)
+                return Settlement(record)
+    elif not has_follow_ups:
+        announce.announce_outcome(delivery, outcome)
+        return DELETE
     return _FollowUps(delivery, outcome, SavedOutcome.describing(outcome, failure)).run()
 
 
@@ -97,10 +101,10 @@ def after_refused_record(
 
 def extensions_with_follow_ups(delivery: Delivery) -> dict[str, Extension]:
     """Return, by name, the job's extensions that override `on_outcome`."""
-    names = [*(delivery.envelope.uses or ()), *delivery.notes]
-    return {
+    found = extensions.for_job(delivery.options, [*(delivery.envelope.uses or ()), *delivery.notes])
+    return found and {
         name: extension
-        for name, extension in extensions.for_job(delivery.options, names).items()
+        for name, extension in found.items()
         if type(extension).on_outcome is not Extension.on_outcome
     }
 
