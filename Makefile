@@ -20,7 +20,7 @@ demo: .venv/.demo
 # With work stealing, no pytest process sits idle while another has slow tests still to start.
 # pydantic's search for plugins reads every installed package's metadata, in each new process.
 test: .venv/.all
-	PYDANTIC_DISABLE_PLUGINS=true $(BIN)/pytest -q -n 8 --dist worksteal $(ARGS)
+	PYDANTIC_DISABLE_PLUGINS=true $(BIN)/pytest -q -n 7 --dist worksteal $(ARGS)
 
 lint: .venv/.all
 	$(BIN)/ruff check .
@@ -29,7 +29,7 @@ lint: .venv/.all
 	$(BIN)/lint-imports --no-logo
 
 chaos: .venv/.all
-	$(BIN)/python -m tests.chaos.drill $(ARGS)
+	TEST_FRESH_PYTHON=1 $(BIN)/python -m tests.chaos.drill $(ARGS)
 
 mutations: .venv/.all
 	$(BIN)/python -m tests.chaos.mutations $(ARGS)

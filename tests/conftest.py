@@ -34,6 +34,7 @@ with moto_server() as url:
 def pytest_collection_finish():
     # All that the test modules import lives to the end, so no garbage collection need visit it.
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,8 @@ OBSERVE = """
 import atexit, os, signal, sys, threading
 print(__name__, sys.argv[1:], sys.path, os.getcwd(), os.environ["COLOUR"], input())
 print(signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM), file=sys.stderr)
-ours = ("sqsjobs", "tests", "pytest", "django", "opentelemetry.sdk.trace", "sentry_sdk")
+ours = ("sqsjobs.aws_lambda", "sqsjobs.contrib", "tests", "pytest")
+ours += ("django", "opentelemetry.sdk.trace", "sentry_sdk")
 print([name for name in sys.modules if name.startswith(ours)])
 atexit.register(print, "exit handler")
 threading.Timer(0.05, print, ["last thread"]).start()

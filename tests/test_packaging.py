@@ -60,24 +60,24 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_with_only_its_own_dependencies_it_runs_a_job(site, monkeypatch, source):
+def test_installed_with_only_its_own_dependencies_it_runs_a_job(site, monkeypatch):
     monkeypatch.delenv("PYTHONPATH")
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--wheel", "--outdir", site.folder, ROOT)
-        [package] = site.folder.glob("*.whl")
-    elif (ROOT / ".git").exists():
-        package = f"git+file://{ROOT}"
-    else:
-        pytest.skip("this is not a git checkout")
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", site.folder, ROOT)
+    packages = list(site.folder.glob("*.whl"))
+    if (ROOT / ".git").exists():
+        packages.insert(0, f"git+file://{ROOT}")
     elsewhere = site.folder / "elsewhere"
     run(sys.executable, "-m", "venv", "--without-pip", elsewhere)
     pip = sys.executable, "-m", "pip", "--python", elsewhere / "bin/python"
-    run(*pip, "install", "--no-compile", package)
     (site.folder / "hello.py").write_text(APP)
     site.set(SQSJOBS_APP="hello")
-    run(elsewhere / "bin/sqsjobs", "dispatch", "Hello")
-    assert f"hello from {elsewhere}" in run(elsewhere / "bin/sqsjobs", "work", "--once")
+    # The second package finds its dependencies installed, which saves most of the time.
+    for number, package in enumerate(packages):
+        if number:
+            run(*pip, "uninstall", "--yes", "sqsjobs")
+        run(*pip, "install", "--no-compile", package)
+        run(elsewhere / "bin/sqsjobs", "dispatch", "Hello")
+        assert f"hello from {elsewhere}" in run(elsewhere / "bin/sqsjobs", "work", "--once")
     assert list(elsewhere.glob("lib/*/site-packages/sqsjobs/py.typed"))
     refusal = subprocess.run([elsewhere / "bin/sqsjobs", "dev"], capture_output=True, text=True)
     assert "[dev] extra" in refusal.stderr

@@ -118,7 +118,11 @@ class FailedJob:
         return masking.masked(self.job, data)
 
     def as_outgoing(self, envelope: Envelope) -> OutgoingMessage:
-        """Return the message that puts this job back on its queue, with the given envelope."""
+        """Return the message that puts this job back on its queue.
+
+        Args:
+            envelope: What the message is to hold.
+        """
         queue = self.failure.queue
         original_body = self.data.get("body") if self.job == UNREADABLE else None
         if isinstance(original_body, str):

@@ -14,10 +14,14 @@ from typing import Self
 from sqsjobs.runner import frames
 
 # The import path is an argument and not PYTHONPATH, which jobs would pass on to their subprocesses.
+# Collecting garbage during our own imports would find none, and only slow the start.
 _BOOTSTRAP = """\
-import json, sys
+import gc, json, sys
+gc.disable()
 sys.path[:] = json.loads(sys.argv.pop())
 from sqsjobs.runner.child import main
+gc.freeze()
+gc.enable()
 main()
 """
 

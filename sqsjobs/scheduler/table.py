@@ -56,7 +56,11 @@ class Entry:
         return next(self.ticks_after(clock.now()))
 
     def ticks_after(self, moment: float) -> Iterator[datetime]:
-        """Yield the entry's times that are later than this timestamp, in order."""
+        """Yield the entry's times in order.
+
+        Args:
+            moment: A timestamp. Only later times are yielded.
+        """
         for tick in CronSim(self.cron, datetime.fromtimestamp(moment, self.zone)):
             if tick.timestamp() > moment:  # Around a clock change, cronsim may look back.
                 moment = tick.timestamp()

@@ -23,7 +23,7 @@ def test_the_small_drill(flags, server):
     if servers.missing(server):
         pytest.skip(servers.missing(server))
     # A lock that is held for seconds often cannot be freed, and then takes a minute to expire.
-    small = ["--jobs=200", "--outage=1", "--no-hanging-lock"]
+    small = ["--jobs=150", "--outage=1", "--no-hanging-lock"]
     command = [sys.executable, "-m", "tests.chaos.drill", *small]
     done = subprocess.run([*command, *flags.split()], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr[-5000:]

@@ -272,6 +272,7 @@ def test_a_worker_whose_processes_cannot_start_is_stuck(site):
         "import sqsjobs.worker.health; sqsjobs.worker.health.STUCK_AFTER_S = 1\n"
     )
     port = free_port()
+    site.set(TEST_FRESH_PYTHON=1)  # The app tells a job process by its command line.
     site.work("--health-port", port, "--app", "hang")
     site.until(lambda: probe(port, "/live") == (503, "stuck"))
 

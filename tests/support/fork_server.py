@@ -5,9 +5,10 @@ socket, and the command's standard input, output and error. The server forks a p
 which reads the request from that socket and forks the command. The parent answers with two lines:
 the command's pid at once, and its exit code when it has ended.
 
-The server must start no thread, since a fork copies only one. It must import no module of sqsjobs
-or of an app, and no library whose presence changes what sqsjobs does (Django, OpenTelemetry's
-tracing SDK and Sentry), so that each command finds those as a new interpreter would.
+The server must start no thread, since a fork copies only one. It must import no app, no module
+that acts on the environment as it is imported (`sqsjobs.aws_lambda`), and no library whose presence
+changes what sqsjobs does (Django, OpenTelemetry's tracing SDK and Sentry). Each command then finds
+those as a new interpreter would.
 """
 
 import atexit
@@ -38,6 +39,16 @@ LIBRARIES = [
     "sqlalchemy.dialects.postgresql",
     "sqlalchemy.dialects.sqlite",
     "sqlalchemy.orm",
+    "sqsjobs.cli",
+    "sqsjobs.connections.sqs",
+    "sqsjobs.connections.sqs_async",
+    "sqsjobs.core.job",
+    "sqsjobs.current",
+    "sqsjobs.failed",
+    "sqsjobs.middleware",
+    "sqsjobs.stores.dynamodb",
+    "sqsjobs.worker.start",
+    "sqsjobs.workflows",
 ]
 
 
@@ -45,7 +56,7 @@ def load_libraries():
     import boto3
     import pydantic
 
-    from tests.support import boto_models
+    from tests.support import boto_models, forked_job_processes
 
     for name in LIBRARIES:
         # `make chaos` and `make bench` must work without the optional libraries.
@@ -55,6 +66,7 @@ def load_libraries():
     # pydantic and botocore load most of themselves only when they are first used.
     pydantic.create_model("Example", number=(int, ...))
     boto_models.share_between_sessions()
+    forked_job_processes.install()
     session = boto3.Session("test", "test", region_name="us-east-1")
     for service in ("sqs", "dynamodb", "s3"):
         session.client(service, endpoint_url="http://127.0.0.1:9")

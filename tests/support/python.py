@@ -1,10 +1,10 @@
 """Start Python processes cheaply, as forks of a server that has imported the slow libraries.
 
 Each is a real process with its own pid, environment, folder, streams, signals and exit code, and
-it imports sqsjobs and the app for itself. The processes that it starts in turn, such as a worker's
-job processes, are new interpreters as always.
+it imports the app for itself. The processes that it starts in turn are new interpreters as always,
+except for a worker's first job processes (see `forked_job_processes.py`).
 
-A fork differs from a new interpreter in that boto3, aiohttp, pydantic and the other libraries of
+A fork differs from a new interpreter in that sqsjobs, boto3, pydantic and the other libraries of
 `fork_server.py` are already imported, and that all forks share one hash seed. A test about imports
 or start-up should use `subprocess`, or `site.set(TEST_FRESH_PYTHON=1)`. Export that variable to
 run all the tests without the fork server.

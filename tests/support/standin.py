@@ -12,10 +12,12 @@ from tests.support.loopback import LOOPBACK_ONLY as LOOPBACK_ONLY
 def until(condition, timeout=30, what=""):
     """Wait for the condition to be true, and return its value."""
     deadline = time.monotonic() + timeout
+    pause = 0.02
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"Still false after {timeout}s. {what() if what else ''}")
-        time.sleep(0.03)
+        time.sleep(pause)
+        pause = min(pause * 1.2, 0.1)
     return value
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from sqsjobs import Batch, batch, chain, dispatch_many
 from sqsjobs._util import clock
+from tests.support import python
 from tests.workflows.app import Alone, DiesHoldingLock, Limited, Report, Slow, Spawn, Work
 from tests.workflows.helpers import mend, most_within, ran, reports
 
@@ -21,6 +22,7 @@ LOADER = """
 import signal, sys
 from sqsjobs import batch
 from sqsjobs.core.dispatch import bulk_sender
+from tests.support import python
 from tests.workflows.app import Report, rows
 
 def read():
@@ -39,6 +41,7 @@ with batch(name="import", allow_failures=True, **callbacks).open(key="import-7")
 PRODUCER = """
 import os
 from sqsjobs import stores
+from tests.support import python
 from tests.workflows.app import Once
 
 stores.get("A test").read(("warm", "up"))
@@ -154,8 +157,10 @@ def test_after_a_hard_kill_the_retry_takes_the_lock(app_site):
     assert app_site.failures() == []
 
 
-def test_of_fifty_processes_one_queues_a_unique_job(app_site):
-    said = subprocess.check_output([sys.executable, "-c", PRODUCER], text=True).split()
+def test_of_fifty_processes_one_queues_a_unique_job(app_site, empty):
+    # moto answers one request at a time, and so cannot answer fifty within the store's time limit.
+    app_site.set(SQSJOBS_STORE=empty("redis"))
+    said = python.run("-c", PRODUCER).stdout.split()
     assert (sorted(said), app_site.sqs.size()) == (["duplicate"] * 49 + ["queued"], 1)
 
 

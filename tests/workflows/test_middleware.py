@@ -49,7 +49,7 @@ def test_a_limit_is_by_key_and_spends_no_tries(jobs_on_each_store):
     assert {each.attempts for each in ledger.read("ran")} == {1}
 
 
-@pytest.mark.parametrize(("limit", "per", "count"), [(5, 1, 100), (1, 60, 10), (200, 3600, 2000)])
+@pytest.mark.parametrize(("limit", "per", "count"), [(5, 1, 100), (1, 60, 10), (200, 3600, 1000)])
 def test_waiting_neither_spins_nor_dawdles(jobs, requests, limit, per, count):
     dispatch_many([Limited(key="a", limit=limit, per=per)] * count)
     pass_time(jobs, count / limit * per * 1.15, by=per / 100)

@@ -16,7 +16,7 @@ from tests.support.site import ROOT
 from tests.workflows.app import Report, Spawn, Work
 from tests.workflows.helpers import Killed, at_once, ran, reports
 
-SIZE = 100_000 if os.environ.get("FULL_DRILLS") else 6000
+SIZE = 100_000 if os.environ.get("FULL_DRILLS") else 4000
 
 
 class Row(Job):

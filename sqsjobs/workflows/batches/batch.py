@@ -101,6 +101,11 @@ class Batch:
     batch has expired. Use `status()` to read several at one moment. As a context manager, a batch
     is sealed when the block ends without an error.
 
+    Args:
+        id: The batch's id. Unlike `Batch.get`, the constructor does not check that it exists.
+        adder: Who adds jobs through this object. sqsjobs passes this itself.
+        routing: The default routing for `add`, over that of the batch's dispatch.
+
     Example:
         status = Batch.get(batch_id).status()
         print(f"{status.done} of {status.total}")
@@ -118,6 +123,9 @@ class Batch:
     def get(cls, id: str) -> Self:
         """Return the batch that has this id.
 
+        Args:
+            id: The `id` of a `Batch`, as `sqsjobs batch list` shows it.
+
         Raises:
             BatchNotFound: There is none, or it has expired.
         """
@@ -130,7 +138,11 @@ class Batch:
 
     @staticmethod
     def recent(limit: int = 20) -> list[BatchStatus]:
-        """Return the statuses of up to `limit` batches, the newest first."""
+        """Return the statuses of the latest batches, the newest first.
+
+        Args:
+            limit: The most to return.
+        """
         with ThreadPoolExecutor(loading.STORE_THREADS) as pool:
             records = pool.map(record.read, islice(record.ids_newest_first(), limit))
             return list(pool.map(_status, filter(None, records)))
@@ -228,7 +240,13 @@ class Batch:
         key: Callable[[Item], UserKey] | None = None,
         **routing: Unpack[Routing],
     ) -> None:
-        """Do as `add`, without blocking the event loop."""
+        """Do as `add`, without blocking the event loop. It raises the same errors.
+
+        Args:
+            jobs: Jobs, `step(...)`s or chains of jobs.
+            key: Gives each item's key, as for `add`.
+            **routing: As for `Job.dispatch`.
+        """
         await dispatch_in_thread(lambda: self.add(jobs, key=key, **routing))
 
     def seal(self) -> None:
