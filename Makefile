@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.demo
 	$(BIN)/python examples/demo/tour.py
 
-# The tests spend more than half of their time waiting, so it takes eight to keep two cores busy.
+# The tests spend more than half of their time waiting, so it takes seven to keep two cores busy.
 # With work stealing, no pytest process sits idle while another has slow tests still to start.
 # pydantic's search for plugins reads every installed package's metadata, in each new process.
 test: .venv/.all
