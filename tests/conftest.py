@@ -23,7 +23,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 boto_models.share_between_sessions()
 
 MOTO = """
-import sys
+import gc, sys
+gc.set_threshold(100_000)
 from sqsjobs.testing.aws import moto_server
 with moto_server() as url:
     print(url, flush=True)

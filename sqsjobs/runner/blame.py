@@ -2,13 +2,13 @@
 
 A job loses a try only in these cases:
 
-- It ran past its timeout, and either the process confirmed the interrupt or it was the only job at
+- It ran past its timeout, and either the process answered the interrupt or it was the only job at
   work there. Otherwise another job may have frozen the process, and used up this one's time.
 - The process crashed, and it was the only job at work there.
 
 Every other job that was cut short keeps its tries. If the cause was a crash, a frozen process or
-another job's timeout, it runs again in a process of its own. There a culprit shows itself without
-harming others, and an innocent job cannot be interrupted by a neighbour a second time.
+another job's timeout, it runs again in a process of its own. There the job that caused it does no
+harm to others, and a healthy job cannot be interrupted by a neighbour a second time.
 """
 
 from collections.abc import Sequence
@@ -48,13 +48,16 @@ def _blame_one(job: HeldJob, crash: str | None, jobs_at_work: int, now: float) -
         return _count_death(job, Next.RUN_AGAIN) if is_unexplained else Next.RUN_AGAIN
 
     stop = job.stop
-    if (stop and stop.reason is StopReason.RUNTIME) or not (stop or crash):
+    was_killed_without_a_stop = not stop and not crash  # As when the worker exits at once.
+    if was_killed_without_a_stop or (stop and stop.reason is StopReason.RUNTIME):
         return Next.HAND_BACK
 
     was_alone = jobs_at_work == 1
-    timed_out = stop and stop.reason is StopReason.TIMEOUT and (stop.was_delivered or was_alone)
-    crashed = not stop and was_alone
-    if not (timed_out or crashed):
+    timeout_costs_a_try = (
+        stop and stop.reason is StopReason.TIMEOUT and (stop.was_acknowledged or was_alone)
+    )
+    crash_costs_a_try = not stop and was_alone
+    if not (timeout_costs_a_try or crash_costs_a_try):
         job.must_run_alone = True
         return Next.RUN_ALONE
 

@@ -146,7 +146,7 @@ class FailedHookStarted(NamedTuple):
     timeout: float
 
 
-class InterruptDelivered(NamedTuple):
+class InterruptAcknowledged(NamedTuple):
     """The process could act on an `Interrupt`, so none of its jobs has frozen it."""
 
     ticket: int
@@ -191,7 +191,7 @@ ToParent = (
     | RunEnded
     | StateChanged
     | FailedHookStarted
-    | InterruptDelivered
+    | InterruptAcknowledged
     | Unwound
     | Returned
     | Finished

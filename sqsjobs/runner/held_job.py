@@ -30,7 +30,8 @@ class Stop:
     reason: StopReason
     unwind_by: float  # The end of the time that the job has for its `finally` blocks.
     timeout_text: str = ""
-    was_delivered: bool = False  # The process has confirmed that it raised an error in the job.
+    # The process has answered, so it is not frozen. A job blocked in C may still not see the error.
+    was_acknowledged: bool = False
     has_unwound: bool = False
     traceback: str = ""
 

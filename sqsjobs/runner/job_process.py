@@ -152,8 +152,9 @@ class JobProcess:
         ]
         if waiting_for_kill:
             self._begin_grace_for_neighbours(waiting_for_kill)
-        neighbours_are_over = len(waiting_for_kill) == len(self.jobs)
-        if (self._must_be_killed and neighbours_are_over) or now >= self._exit_by:
+        # Neighbours leave `jobs` as they finish, or join that list once they have been stopped too.
+        every_job_waits_for_kill = len(waiting_for_kill) == len(self.jobs)
+        if (self._must_be_killed and every_job_waits_for_kill) or now >= self._exit_by:
             self._reap(crashed=False)
         elif self.is_closed and not self.jobs and not self.was_told_to_exit:
             self._exit_by = now + EXIT_TIMEOUT_S if self.is_ready else now
@@ -163,7 +164,9 @@ class JobProcess:
         """Decide to kill the process, and set when its other jobs are stopped at the latest."""
         self._must_be_killed = True
         # Waiting is no use if the process is frozen. It is not safe if a job has lost its lease.
-        can_wait = all(stop.was_delivered and stop.reason is StopReason.TIMEOUT for stop in stops)
+        can_wait = all(
+            stop.was_acknowledged and stop.reason is StopReason.TIMEOUT for stop in stops
+        )
         self.close(self._grace if can_wait else 0, StopReason.NEIGHBOUR)
 
     def _check_time(self, job: HeldJob, now: float) -> None:
@@ -228,11 +231,11 @@ class JobProcess:
             case frames.TimerExtended(seconds=seconds):
                 job.deadline += seconds
                 self._withdraw_timeout(job)
-            case frames.InterruptDelivered() if job.stop:
-                job.stop.was_delivered = True
+            case frames.InterruptAcknowledged() if job.stop:
+                job.stop.was_acknowledged = True
             case frames.Unwound(traceback=traceback):
                 job.stop = job.stop or Stop(StopReason.RUNTIME, unwind_by=now)
-                job.stop.was_delivered = True
+                job.stop.was_acknowledged = True
                 job.stop.traceback = traceback
                 job.stop.has_unwound = True
                 self._stopping_jobs.add(job)

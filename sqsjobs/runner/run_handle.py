@@ -92,18 +92,19 @@ class RunHandle(RuntimeHooks):
         job_timer.pause_function.set(self._timer_paused)
         self._is_in_app_code = True
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+    def __exit__(self, error_type: object, error: BaseException | None, trace: object) -> None:
         if self.is_in_jobs_fork:
             _exit_fork(error)
         with self._lock:
             self._is_in_app_code = False
-            self._has_succeeded = not (kind or self._raised_in_job or self._is_in_failed_hook)
+            self._has_succeeded = not (error_type or self._raised_in_job or self._is_in_failed_hook)
         may_settle_here = self._was_cancelled_cleanly and not self._is_in_failed_hook
         if self._raised_in_job and not may_settle_here:
             # The job's threads and subprocesses may live on, so the process must be killed first.
             raise Abandoned(traceback="" if error is None else format_traceback(error))
-        # After a success the next frame follows at once, so only `interrupt` sends this one.
-        if kind:
+        # After a clean cancellation of an async job, this makes the parent withdraw the timeout,
+        # so the process is not killed. After a success it is not needed: `Finished` comes at once.
+        if error_type:
             self._send(frames.RunEnded(self._ticket, succeeded=False))
 
     @property
@@ -146,12 +147,12 @@ class RunHandle(RuntimeHooks):
                 return
             error = JobTimeout(order.timeout_text) if order.timeout_text else Interrupted()
             self._raised_in_job = error
-            delivered = frames.InterruptDelivered(self._ticket)
+            answer = frames.InterruptAcknowledged(self._ticket)
             if self._loop_call:
                 # The answer comes from the loop, so there is none if another job is blocking it.
-                self._loop_call.cancel(then=lambda: self._send(delivered))
+                self._loop_call.cancel(then=lambda: self._send(answer))
                 return
-            self._send(delivered)
+            self._send(answer)
             if self is RunHandle.on_main_thread:
                 # A signal also ends a sleep or a read, but only the main thread can handle one.
                 signal.pthread_kill(self._thread_id, INTERRUPT_SIGNAL)

@@ -87,7 +87,7 @@ MUTATIONS = [
     Mutation(
         3,
         "runner/blame.py",
-        "(stop.was_delivered or was_alone)",
+        "(stop.was_acknowledged or was_alone)",
         "True",
         "frozen_process_is_killed",
     ),

@@ -1,9 +1,9 @@
 """A server that imports the slow libraries once, and then runs Python commands in forks of itself.
 
 `tests.support.python` is its client. For each command the client sends four file descriptors: a
-socket, and the command's standard input, output and error. The server forks a parent process,
-which reads the request from that socket and forks the command. The parent answers with two lines:
-the command's pid at once, and its exit code when it has ended.
+socket, and the command's standard input, output and error. The server forks the command, which
+reads the request from that socket. The server answers there with two lines: the command's pid at
+once, and its exit code when it has ended.
 
 The server must start no thread, since a fork copies only one. It must import no app, no module
 that acts on the environment as it is imported (`sqsjobs.aws_lambda`), and no library whose presence
@@ -17,6 +17,7 @@ import importlib
 import json
 import os
 import runpy
+import select
 import signal
 import socket
 import sys
@@ -81,49 +82,58 @@ def load_libraries():
 
 def serve(client):
     """Fork for each request until the client goes away. Returns only in a command's process."""
+    channels = {}  # By the command's pid.
+
+    def report_ended_commands():
+        for pid in list(channels):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                with channels.pop(pid) as channel, suppress(ConnectionError):
+                    channel.sendall(b"%d\n" % os.waitstatus_to_exitcode(status))
+
     # Ctrl-C at the terminal is for the tests, which then need the server to end their commands.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The handler does nothing, but the signal then makes `child_ended` readable.
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    child_ended, wake_up = socket.socketpair()
+    wake_up.setblocking(False)
+    signal.set_wakeup_fd(wake_up.fileno())
     while True:
+        readable, _, _ = select.select([client, child_ended], [], [])
+        if child_ended in readable:
+            child_ended.recv(4096)
+            report_ended_commands()
+            continue
         message, descriptors, _, _ = socket.recv_fds(client, 1, 4)
         if not message:
             os._exit(0)
-        if os.fork() == 0:
-            client.close()
-            return fork_command(descriptors[0], descriptors[1:])
-        for descriptor in descriptors:
-            os.close(descriptor)
-        collect_ended_parents()
-
-
-def collect_ended_parents():
-    with suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-
-
-def fork_command(channel_descriptor, streams):
-    """Return the request in a new process that has these streams. This one reports its end."""
-    with socket.socket(fileno=channel_descriptor) as channel:
-        with channel.makefile() as lines:
-            request = json.loads(lines.readline())
+        channel = socket.socket(fileno=descriptors[0])
         pid = os.fork()
-        for number, descriptor in enumerate(streams):
-            if pid == 0:
-                os.dup2(descriptor, number)
-            os.close(descriptor)
         if pid == 0:
-            return request
-        try:
-            channel.sendall(b"%d\n" % pid)
-            _, status = os.waitpid(pid, 0)
-            channel.sendall(b"%d\n" % os.waitstatus_to_exitcode(status))
-        finally:
-            os._exit(0)
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for inherited in (client, child_ended, wake_up, *channels.values()):
+                inherited.close()
+            return take_request(channel, descriptors[1:])
+        channels[pid] = channel
+        channel.sendall(b"%d\n" % pid)
+        for descriptor in descriptors[1:]:
+            os.close(descriptor)
+
+
+def take_request(channel, streams):
+    """Make these this process's standard streams, and return the request."""
+    for number, descriptor in enumerate(streams):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    with channel, channel.makefile() as lines:
+        return json.loads(lines.readline())
 
 
 def run_command(arguments, environment, folder):
     """Do what `python` does with `-m MODULE ...`, `-c CODE ...` or `SCRIPT ...`."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.set_threshold(20_000)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
@@ -160,7 +170,10 @@ def main():
             sys.stderr.flush()
             os._exit(exit_code)
 
-    load_libraries()
+    if sys.argv[2] == "with-libraries":
+        load_libraries()
+    else:
+        importlib.import_module("asyncio")
     request = serve(socket.socket(fileno=int(sys.argv[1])))
     try:
         run_command(**request)

@@ -32,7 +32,7 @@ _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "SSL_", "AIOHTTP_", "PYDANTIC_"
 _FIRST_ENVIRONMENT = dict(os.environ)
 
 
-def start(*arguments, stdin=None, stdout=None, stderr=None, env=None, cwd=None):
+def start(*arguments, stdin=None, stdout=None, stderr=None, env=None, cwd=None, bare=False):
     """Start `python` with these arguments.
 
     Args:
@@ -40,6 +40,7 @@ def start(*arguments, stdin=None, stdout=None, stderr=None, env=None, cwd=None):
         stdin: An open file. By default the process reads nothing.
         stdout: An open file. By default it is this process's own, and likewise `stderr`.
         env: The whole environment. By default it is this process's own, and likewise `cwd`.
+        bare: Whether it needs only the standard library. Such a fork is cheaper.
 
     Returns:
         A `ForkedProcess`, or a `subprocess.Popen` if only a new interpreter would obey `env`.
@@ -58,7 +59,7 @@ def start(*arguments, stdin=None, stdout=None, stderr=None, env=None, cwd=None):
             stdout.fileno() if stdout else 1,
             stderr.fileno() if stderr else 2,
         ]
-        return ForkedProcess(arguments, environment, folder, descriptors)
+        return ForkedProcess(arguments, environment, folder, descriptors, bare)
 
 
 def run(*arguments, check=True, input="", timeout=120):
@@ -93,12 +94,12 @@ def run(*arguments, check=True, input="", timeout=120):
 class ForkedProcess:
     """A process that the fork server started. Its methods behave as `subprocess.Popen`'s do."""
 
-    def __init__(self, arguments, environment, folder, streams):
+    def __init__(self, arguments, environment, folder, streams, bare):
         self.args = [sys.executable, *arguments]
         self.returncode = None
         channel, theirs = socket.socketpair()
         with theirs:
-            socket.send_fds(_server(), [b"."], [theirs.fileno(), *streams])
+            socket.send_fds(_server(bare), [b"."], [theirs.fileno(), *streams])
         with channel:
             request = {"arguments": arguments, "environment": environment, "folder": folder}
             channel.sendall(json.dumps(request).encode() + b"\n")
@@ -152,7 +153,7 @@ def _start_variables(environment):
 
 
 @functools.cache
-def _server():
+def _server(bare):
     """Start the fork server, and return the socket to it. It ends when that socket closes."""
     # The server makes boto3 clients, so it must see none of the developer's AWS settings.
     environment = {
@@ -161,9 +162,10 @@ def _server():
         if not name.startswith("AWS_") and name != "PYTHONPATH"
     }
     ours, theirs = socket.socketpair()
+    kind = "bare" if bare else "with-libraries"
     with theirs:
         server = subprocess.Popen(
-            [sys.executable, "-m", "tests.support.fork_server", str(theirs.fileno())],
+            [sys.executable, "-m", "tests.support.fork_server", str(theirs.fileno()), kind],
             cwd=ROOT,
             env=environment | LOOPBACK_ONLY,
             pass_fds=[theirs.fileno()],

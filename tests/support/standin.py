@@ -38,7 +38,7 @@ class StandIn:
         ours, theirs = os.pipe()
         with open(ours) as output:
             with open(theirs, "w") as stdout:
-                self.process = python.start(*command, stdout=stdout, cwd=python.ROOT)
+                self.process = python.start(*command, stdout=stdout, cwd=python.ROOT, bare=True)
             self.url = output.readline().strip()
 
     def __enter__(self):

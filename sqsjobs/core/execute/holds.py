@@ -73,6 +73,7 @@ class Hold(StoredModel):
             return True
         was_redelivered = self.message_id == message.id
         was_retried = envelope.failures > self.failures
+        # A copy that was handed back keeps `queued_at`. A second dispatch has a new one.
         has_same_times = self.queued_and_due_at == (envelope.queued_at, envelope.due_at)
         was_handed_back = has_same_times and message.sent_at > self.since
         return not (was_redelivered or was_retried or was_handed_back)

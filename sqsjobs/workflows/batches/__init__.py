@@ -8,10 +8,10 @@ member that is still pending.
 
 That is checked on sealing, when a member ends and leaves its own shard with nothing pending, and
 when a member ends that its shard did not list as pending, such as one retried after a failure.
-Whichever check finds nothing pending anywhere writes `finished_at` to the batch's record, with a
-conditional write that only one can win, and then sends the callbacks. A member may add jobs to a
-sealed batch. It records them in the shards before it is marked as ended itself, so the batch never
-looks finished in between.
+Whichever check finds nothing pending anywhere writes `finished_at` to the batch's record, and then
+sends the callbacks. Each is triggered only once, because the same conditional write moves its name
+out of `callbacks_never_yet_due`. A member may add jobs to a sealed batch. It records them in the
+shards before it is marked as ended itself, so the batch never looks finished in between.
 
 - `batch.py` has `Batch`, through which users read, grow and cancel a batch.
 - `record.py` has the one record about the batch as a whole, and `shards.py` the members' states.
