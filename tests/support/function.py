@@ -67,9 +67,10 @@ class Function:
 
     def keep_polling(self, *queues):
         def run():
-            while not self._stopped.wait(0.03):
+            while not self._stopped.wait(0.05):
                 for name in queues or ["default"]:
-                    self.poll(name, wait=0)
+                    if self.sqs.depth(name)["visible"]:  # This is far cheaper than a receive.
+                        self.poll(name, wait=0)
 
         self._poller = threading.Thread(target=run)
         self._poller.start()

@@ -1,9 +1,12 @@
 """The SQS stand-in as a process of its own, and the handle by which tests steer it."""
 
+import http.client
+import io
 import json
 import os
 import time
-import urllib.request
+from contextlib import closing
+from urllib.error import HTTPError
 
 from tests.support import python
 from tests.support.loopback import LOOPBACK_ONLY as LOOPBACK_ONLY
@@ -17,7 +20,7 @@ def until(condition, timeout=30, what=""):
         if time.monotonic() > deadline:
             raise AssertionError(f"Still false after {timeout}s. {what() if what else ''}")
         time.sleep(pause)
-        pause = min(pause * 1.2, 0.1)
+        pause = min(pause * 1.3, 0.15)
     return value
 
 
@@ -50,8 +53,12 @@ class StandIn:
 
     def post(self, path, body=None, headers=()):
         data = json.dumps(body or {}).encode()
-        request = urllib.request.Request(self.url + path, data, dict(headers))
-        with urllib.request.urlopen(request, timeout=30) as reply:
+        address = self.url.removeprefix("http://")
+        with closing(http.client.HTTPConnection(address, timeout=30)) as connection:
+            connection.request("POST", path, data, dict(headers))
+            reply = connection.getresponse()
+            if reply.status != 200:
+                raise HTTPError(path, reply.status, "", reply.headers, io.BytesIO(reply.read()))
             return json.load(reply)
 
     def call(self, action, queue=None, **request):

@@ -11,7 +11,7 @@ from tests.support import python
 from tests.support.site import ROOT, free_port
 
 FULL = bool(os.environ.get("FULL_DRILLS"))
-PATIENCE = 1500 if FULL else 120
+TIMEOUT_S = 1500 if FULL else 120
 
 
 def open_example(site, name):
@@ -50,8 +50,8 @@ def serve(site):
         site.callback(server.wait)
         site.callback(server.kill)
         url = f"http://127.0.0.1:{port}"
-        site.until(lambda: is_answering(url), PATIENCE)
+        site.until(lambda: is_answering(url), TIMEOUT_S)
         fresh = httpx.Limits(max_keepalive_connections=0)
-        return site.enter_context(httpx.Client(base_url=url, timeout=PATIENCE, limits=fresh))
+        return site.enter_context(httpx.Client(base_url=url, timeout=TIMEOUT_S, limits=fresh))
 
     return start

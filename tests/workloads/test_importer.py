@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from tests.support import python
-from tests.workloads.conftest import FULL, PATIENCE, open_example, skip_leases
+from tests.workloads.conftest import FULL, TIMEOUT_S, open_example, skip_leases
 
 ROWS = 100_000 if FULL else 1200
 BAD = ROWS // 50
@@ -24,7 +24,7 @@ def deploy(site):
     jobs.write_text(code.replace("    line: int\n", f"    line: int\n{added}"))
 
 
-@pytest.mark.timeout(PATIENCE * 2)
+@pytest.mark.timeout(TIMEOUT_S * 2)
 def test_the_totals_are_exact_whatever_happens(site, serve, empty):
     open_example(site, "importer")
     url = empty("postgres")
@@ -50,7 +50,7 @@ def test_the_totals_are_exact_whatever_happens(site, serve, empty):
                 seen.append(reply.json())
                 return condition(seen[-1])
 
-        site.until(look, PATIENCE)
+        site.until(look, TIMEOUT_S)
         return seen[-1]
 
     def work():
@@ -80,7 +80,7 @@ def test_the_totals_are_exact_whatever_happens(site, serve, empty):
     deploy(site)
     deployed = [work(), work()]
     end = watch(lambda now: now["report"])
-    site.drained("default", "loads", timeout=PATIENCE)
+    site.drained("default", "loads", timeout=TIMEOUT_S)
     print(f"\n{ROWS} rows in {time.time() - began:.0f}s;", site.sqs.stats()["counts"])
 
     def products():
@@ -93,7 +93,7 @@ def test_the_totals_are_exact_whatever_happens(site, serve, empty):
     database.execute("INSERT INTO catalog_category VALUES ('toys')")
     site.run("batch", "retry", end["batch"])
     end = watch(lambda now: now["done"] == ROWS)
-    site.drained(timeout=PATIENCE)
+    site.drained(timeout=TIMEOUT_S)
     assert (end["total"], end["failed"], products()) == (ROWS, 0, ROWS)
     for count in "progress", "done":
         assert [now[count] for now in seen] == sorted(now[count] for now in seen)

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support import python
 from tests.support.site import is_alive
-from tests.workloads.conftest import FULL, PATIENCE, open_example, ready_worker, skip_leases
+from tests.workloads.conftest import FULL, TIMEOUT_S, open_example, ready_worker, skip_leases
 
 SEGMENTS, SEGMENT_TAKES = (60, 1) if FULL else (5, 0)
 HEIGHTS = 240, 360, 480, 720, 1080
@@ -28,7 +28,7 @@ def install_ffmpeg(site):
     site.set(PATH=f"{tools}:{os.environ['PATH']}", SEGMENT_TAKES=SEGMENT_TAKES)
 
 
-@pytest.mark.timeout(PATIENCE * 2)
+@pytest.mark.timeout(TIMEOUT_S * 2)
 def test_encoding_survives_deploys_and_a_dead_host(stored_site):
     site = stored_site
     open_example(site, "video")
@@ -37,7 +37,7 @@ def test_encoding_survives_deploys_and_a_dead_host(stored_site):
     function = site.function().keep_polling()
     site.sqs.configure(duplicate_rate=1)
     python.run("publish.py", "film.mov")
-    site.until(lambda: site.sqs.size("encode") == 2 * len(HEIGHTS), PATIENCE)
+    site.until(lambda: site.sqs.size("encode") == 2 * len(HEIGHTS), TIMEOUT_S)
     site.sqs.configure(duplicate_rate=0)  # or every wait of a second copy would double it
 
     def runs(what):
@@ -59,9 +59,9 @@ def test_encoding_survives_deploys_and_a_dead_host(stored_site):
     for number, blow in enumerate(["deploy", "deploy past the grace", "dead host", "deploy"]):
         segment = number * SEGMENTS // 5
         let_end(segment)
-        encoders = site.until(lambda segment=segment: encoding(segment), PATIENCE)
+        encoders = site.until(lambda segment=segment: encoding(segment), TIMEOUT_S)
         successor, is_ready = start()
-        site.until(is_ready, PATIENCE)  # so that it would take a job that was let go too soon
+        site.until(is_ready, TIMEOUT_S)  # so that it would take a job that was let go too soon
         if blow == "dead host":
             worker.kill()
             site.until(lambda encoders=encoders: not any(map(is_alive, encoders)))
@@ -75,7 +75,7 @@ def test_encoding_survives_deploys_and_a_dead_host(stored_site):
             assert not any(map(is_alive, encoders))
         worker = successor
     let_end(SEGMENTS)
-    site.until(lambda: "film.mov is ready." in function.log.read_text(), PATIENCE)
+    site.until(lambda: "film.mov is ready." in function.log.read_text(), TIMEOUT_S)
     site.drained("default", "encode")
 
     starts = Counter(name for name, _ in runs("start"))

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.standin import StandIn
-from tests.workloads.conftest import FULL, PATIENCE, open_example, ready_worker
+from tests.workloads.conftest import FULL, TIMEOUT_S, open_example, ready_worker
 
 # The burst's size and plan, what that plan allows, and the rest of the scene.
 BURST, PLAN, PER_SECOND, AT_ONCE = (5000, "pro", 50, 20) if FULL else (50, "free", 10, 2)
@@ -72,7 +72,7 @@ def endpoints():
 
 def start_workers(site):
     for _, is_ready in [ready_worker(site, "--concurrency", 10) for _ in range(WORKERS)]:
-        site.until(is_ready, PATIENCE)
+        site.until(is_ready, TIMEOUT_S)
 
 
 def start_functions(site):
@@ -82,7 +82,7 @@ def start_functions(site):
         function.keep_polling()
 
 
-@pytest.mark.timeout(PATIENCE * 2)
+@pytest.mark.timeout(TIMEOUT_S * 2)
 @pytest.mark.parametrize("start", [start_workers, start_functions], ids=["worker", "lambda"])
 def test_a_burst_keeps_to_its_limit_and_holds_nobody_up(site, serve, endpoints, empty, start):
     open_example(site, "webhooks")
@@ -107,10 +107,10 @@ def test_a_burst_keeps_to_its_limit_and_holds_nobody_up(site, serve, endpoints, 
     quiet = {f"quiet-{n}": publish(f"quiet-{n}", EACH) for n in range(QUIET)}
     publish("busy", 1)
     publish("gone", 1)
-    site.until(lambda: all(len(firsts(tenant)) == EACH for tenant in quiet), PATIENCE)
-    site.until(lambda: len(calls["burst"]) >= BURST and len(firsts("burst")) == BURST, PATIENCE)
-    site.until(lambda: len(calls["busy"]) == 2 and site.failures(), PATIENCE)
-    site.until(lambda: len(calls["hangs"]) > len(firsts("hangs")), PATIENCE)  # timed out, retried
+    site.until(lambda: all(len(firsts(tenant)) == EACH for tenant in quiet), TIMEOUT_S)
+    site.until(lambda: len(calls["burst"]) >= BURST and len(firsts("burst")) == BURST, TIMEOUT_S)
+    site.until(lambda: len(calls["busy"]) == 2 and site.failures(), TIMEOUT_S)
+    site.until(lambda: len(calls["hangs"]) > len(firsts("hangs")), TIMEOUT_S)  # timed out, retried
 
     burst = firsts("burst")
     busiest = max(bisect_left(burst, at + 1) - index for index, at in enumerate(burst))
