@@ -18,6 +18,7 @@ from tests.support.standin import LOOPBACK_ONLY, StandIn
 for name in [name for name in os.environ if name.startswith(("AWS_", "SQSJOBS_"))]:
     del os.environ[name]
 os.environ.update(LOOPBACK_ONLY)
+os.environ["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
 # A shell's background job ignores Ctrl-C, and so would every process that a test sends it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 boto_models.share_between_sessions()
@@ -30,6 +31,11 @@ with moto_server() as url:
     print(url, flush=True)
     sys.stdin.read()
 """
+
+
+def pytest_collection_modifyitems(items):
+    # These take the longest and mostly wait, so at the end of a run they would leave CPUs idle.
+    items.sort(key=lambda item: item.path.parent.name != "workloads")
 
 
 def pytest_collection_finish():

@@ -11,6 +11,7 @@ from sqsjobs.aws_lambda import handler
 from sqsjobs.cli import cli
 from sqsjobs.core.definition import registry
 from sqsjobs.failed import sweeper
+from sqsjobs.maintenance import tasks
 from sqsjobs.operations import known_queues
 from sqsjobs.operations.doctor import examine
 from sqsjobs.testing import fake
@@ -83,7 +84,8 @@ def test_the_queues_of_other_apps_are_not_adopted(site, monkeypatch):
 
 
 @pytest.mark.parametrize("denied", [NEW_PERMISSIONS, *([name] for name in NEW_PERMISSIONS)])
-def test_a_role_without_the_permissions_goes_on_quietly(site, caplog, denied):
+def test_a_role_without_the_permissions_goes_on_quietly(site, caplog, monkeypatch, denied):
+    monkeypatch.setattr(tasks, "_tasks", {})  # An earlier test may have registered an outbox.
     site.sqs.configure(deny=denied)
     site.provision("bulk")
     handler({"sqsjobs": "tick", "queues": ["bulk"]})

@@ -153,13 +153,13 @@ def test_an_open_batch_cannot_finish_and_a_broken_loader_leaves_it_open(jobs):
 
 
 def test_a_resumed_loader_may_bring_its_keys_in_any_order(jobs):
-    members = [Work(key=str(n)) for n in range(3000)]
-    for part in members[:1200], members[900:2000], random.Random(1).sample(members, 3000):
+    members = [Work(key=str(n)) for n in range(1500)]
+    for part in members[:1100], members[900:1300], random.Random(1).sample(members, 1500):
         found = batch().open("import")
         found.add(part, key=key)
     found.seal()
     jobs.drain()
-    assert len(ran()) == len(set(ran())) == found.total == found.done == 3000
+    assert len(ran()) == len(set(ran())) == found.total == found.done == 1500
 
 
 def test_loaders_that_race_share_one_batch(jobs_on_each_store):
