@@ -96,6 +96,7 @@ def test_a_page_from_an_earlier_scan_does_nothing(site, scanned):
 
 
 def test_a_job_is_retried_once_however_often_and_from_wherever(site, scanned):
+    site.sqs.configure(count_lag_s=0)  # While the counts are too high, an unseen job stays listed.
     scanned.see("/failed/job", id="a")
     [retry] = scanned.forms("retry")
     scanned.submit(retry)
