@@ -1,7 +1,7 @@
-"""AWS Signature Version 4, for the one shape of request that a worker sends all day.
+"""AWS Signature Version 4, for the one shape of request that a worker's supervisor sends.
 
 That is a POST of JSON to SQS's endpoint, with no query. botocore's signer handles every shape, and
-took a quarter of the supervisor's CPU time. The tests check that both give the same headers.
+would take a quarter of the supervisor's CPU time. The tests check that both give the same headers.
 """
 
 import hmac

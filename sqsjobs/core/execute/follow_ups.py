@@ -102,7 +102,7 @@ def after_refused_record(
 def extensions_with_follow_ups(delivery: Delivery) -> dict[str, Extension]:
     """Return, by name, the job's extensions that override `on_outcome`."""
     found = extensions.for_job(delivery.options, [*(delivery.envelope.uses or ()), *delivery.notes])
-    return found and {
+    return {
         name: extension
         for name, extension in found.items()
         if type(extension).on_outcome is not Extension.on_outcome
